@@ -1,0 +1,109 @@
+"""Trees as flat arrays."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+LEAF = -1
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Forest:
+    """The nodes of all trees, end to end, in C-contiguous arrays that are never written to.
+
+    Within a tree the root is node 0, a split's children come after it, and its right child is
+    `left + 1`. A missing value follows `default_left`. At a split with categories, those listed
+    go right and all others left. At any other split a row goes right when `x >= threshold`, so
+    a threshold of minus infinity parts missing from present.
+    """
+
+    round_start: NDArray[np.int64]  # (rounds + 1,) into the trees
+    tree_start: NDArray[np.int64]  # (trees + 1,) into the nodes
+    tree_output: NDArray[np.int32]  # (trees,) the first output that the tree adds to
+    tree_weight: NDArray[np.float64]  # (trees,) dropout's factor, already applied to `value`
+    feature: NDArray[np.int32]  # (nodes,) or LEAF
+    threshold: NDArray[np.float64]
+    left: NDArray[np.int32]  # counted from the tree's root; LEAF at a leaf
+    default_left: NDArray[np.bool_]
+    gain: NDArray[np.float64]
+    cover: NDArray[np.float64]  # the hessian sum
+    value: NDArray[np.float64]  # (nodes, 1 or outputs), shrunk; at a split, as if it were a leaf
+    category_start: NDArray[np.int64]  # (nodes + 1,) into `categories`
+    categories: NDArray[np.int32]  # codes, rising within a node
+
+    @property
+    def rounds(self) -> int:
+        return len(self.round_start) - 1
+
+    @property
+    def trees(self) -> int:
+        return len(self.tree_output)
+
+    @property
+    def leaf_width(self) -> int:
+        return int(self.value.shape[1])
+
+    @classmethod
+    def empty(cls, leaf_width: int = 1) -> "Forest":
+        arrays: dict[str, Any] = {name: np.zeros(1, dtype) for name, dtype in _START_TYPES.items()}
+        arrays |= {name: np.zeros(0, dtype) for name, dtype in _ITEM_TYPES.items()}
+        return cls(**arrays | {"value": np.zeros((0, leaf_width))})
+
+    @classmethod
+    def join(cls, parts: Sequence["Forest"]) -> "Forest":
+        """The rounds of all the parts, in order."""
+        parts = [part for part in parts if part.rounds] or parts[:1]
+        if len(parts) == 1:
+            return parts[0]
+        arrays = {name: np.concatenate([getattr(p, name) for p in parts]) for name in _ITEM_TYPES}
+        for name in _START_TYPES:
+            arrays[name] = starts_of(np.concatenate([np.diff(getattr(p, name)) for p in parts]))
+        return cls(**arrays)
+
+    def take_rounds(self, rounds: range) -> "Forest":
+        if rounds == range(self.rounds):
+            return self
+        round_start, trees = _take_runs(self.round_start, np.array(rounds, np.int64))
+        return self.take_trees(trees, round_start)
+
+    def take_trees(self, trees: NDArray[np.int64], round_start: NDArray[np.int64]) -> "Forest":
+        tree_start, nodes = _take_runs(self.tree_start, trees)
+        category_start, categories = _take_runs(self.category_start, nodes)
+        chosen = {"tree_output": trees, "tree_weight": trees, "categories": categories}
+        arrays = {name: getattr(self, name)[chosen.get(name, nodes)] for name in _ITEM_TYPES}
+        return Forest(round_start, tree_start, category_start=category_start, **arrays)
+
+
+_START_TYPES = dict.fromkeys(("round_start", "tree_start", "category_start"), np.int64)
+_ITEM_TYPES: dict[str, Any] = {
+    "tree_output": np.int32,
+    "tree_weight": np.float64,
+    "feature": np.int32,
+    "threshold": np.float64,
+    "left": np.int32,
+    "default_left": np.bool_,
+    "gain": np.float64,
+    "cover": np.float64,
+    "value": np.float64,
+    "categories": np.int32,
+}
+ARRAY_TYPES = _START_TYPES | _ITEM_TYPES
+
+
+def starts_of(lengths: NDArray[np.integer[Any]]) -> NDArray[np.int64]:
+    """Where each of some consecutive runs starts, and then where the last one ends."""
+    starts = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=starts[1:])
+    return starts
+
+
+def _take_runs(
+    starts: NDArray[np.int64], runs: NDArray[np.int64]
+) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """The starts of the chosen runs once they are laid end to end, and their members."""
+    lengths = starts[runs + 1] - starts[runs]
+    packed = starts_of(lengths)
+    return packed, np.arange(packed[-1]) + np.repeat(starts[runs] - packed[:-1], lengths)

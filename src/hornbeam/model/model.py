@@ -1,0 +1,37 @@
+"""Everything that affects a prediction, and the record of how it was trained."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hornbeam.data.schema import Schema
+from hornbeam.model.forest import Forest
+from hornbeam.params import Params
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Model:
+    """A row's margin is the intercept plus the leaves it reaches; the objective transforms it."""
+
+    schema: Schema
+    forest: Forest
+    intercept: NDArray[np.float64]  # (outputs,), as margins
+    params: Params
+    classes: tuple[Any, ...] | None = None  # a classifier's labels, in order of their codes
+    best_round: int | None = None  # zero-based; predictions stop after it unless told otherwise
+    best_score: float | None = None
+    attributes: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    # Per evaluation set and metric, the score after each round.
+    history: Mapping[str, Mapping[str, list[float]]] = dataclasses.field(default_factory=dict)
+
+    @property
+    def outputs(self) -> int:
+        return len(self.intercept)
+
+    @property
+    def default_rounds(self) -> range:
+        """The rounds that predictions and explanations use."""
+        return range(self.forest.rounds if self.best_round is None else self.best_round + 1)

@@ -1,0 +1,85 @@
+"""From a user's names and values to `Params`. Whatever is refused, is refused here."""
+
+import dataclasses
+import difflib
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from hornbeam.errors import ParameterError
+from hornbeam.params.declared import Params
+from hornbeam.params.setting import Setting
+
+SETTINGS: dict[str, Setting] = {
+    field.name: field.metadata["setting"] for field in dataclasses.fields(Params)
+}
+_NAMES = {alias: name for name, known in SETTINGS.items() for alias in (name, *known.aliases)}
+
+# XGBoost's switches for its own internals. They cannot change a Hornbeam model.
+_WITHOUT_EFFECT = frozenset(
+    {
+        "debug_synchronize",
+        "fail_on_invalid_gpu_id",
+        "max_cached_hist_node",
+        "seed_per_iteration",
+        "sparse_threshold",
+        "use_rmm",
+        "validate_parameters",
+    }
+)
+_ADVICE = {
+    ("booster", "gblinear"): "for a linear model use scikit-learn's ElasticNet or "
+    "LogisticRegression",
+    ("device", "cuda"): 'use device="cpu"',
+    ("device", "gpu"): 'use device="cpu"',
+    ("tree_method", "gpu_hist"): 'use tree_method="hist"',
+}
+
+
+def canonical_name(name: str) -> str:
+    if name not in _NAMES:
+        nearest = difflib.get_close_matches(str(name), _NAMES, 1, 0.5)
+        hint = f"; did you mean {nearest[0]!r}?" if nearest else ""
+        raise ParameterError(f"unknown parameter {name!r}{hint}")
+    return _NAMES[name]
+
+
+def parse(
+    given: Mapping[str, Any] | Iterable[tuple[str, Any]] | None = None, base: Params | None = None
+) -> Params:
+    """`base` (or the defaults) with the given values in place. A value of None is not given."""
+    values: dict[str, Any] = {}
+    spelling: dict[str, str] = {}
+    for alias, raw in given.items() if isinstance(given, Mapping) else given or ():
+        if raw is None or alias in _WITHOUT_EFFECT:
+            continue
+        name = canonical_name(alias)
+        value = _read(alias, raw, SETTINGS[name])
+        if name == "eval_metric":  # XGBoost takes several as repeated pairs
+            value = tuple(dict.fromkeys(values.get(name, ()) + value))
+        elif spelling.setdefault(name, alias) != alias and values[name] != value:
+            raise ParameterError(
+                f"{spelling[name]}={values[name]!r} and {alias}={raw!r} are one parameter"
+            )
+        values[name] = value
+    params = dataclasses.replace(base, **values) if base else Params(**values)
+    _check_combination(params)
+    return params
+
+
+def _read(name: str, raw: Any, known: Setting) -> Any:
+    if isinstance(raw, str) and (advice := _ADVICE.get((name, raw.partition(":")[0]))):
+        raise ParameterError(f"{name}={raw!r} is not supported: {advice}")
+    try:
+        return known.kind.read(raw)
+    except (TypeError, ValueError, OverflowError):
+        raise ParameterError(f"{name} must be {known.kind.description}, not {raw!r}") from None
+
+
+def _check_combination(params: Params) -> None:
+    if params.sampling_method == "goss":
+        if params.subsample < 1:
+            raise ParameterError("GOSS samples by top_rate and other_rate: leave subsample at 1")
+        if params.top_rate + params.other_rate > 1:
+            raise ParameterError("top_rate and other_rate are shares of the rows: at most 1 in all")
+    if params.feature_weights is not None and not any(params.feature_weights):
+        raise ParameterError("feature_weights are all zero, so no feature could be drawn")

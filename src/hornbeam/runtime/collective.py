@@ -1,0 +1,31 @@
+"""How the workers of one fit combine their results. On one machine there is nothing to combine."""
+
+from typing import Any, TypeVar
+
+from numpy.typing import NDArray
+
+Value = TypeVar("Value")
+
+
+class Collective:
+    """The single worker. A cluster's collective overrides all three methods.
+
+    Every worker must make the same calls in the same order.
+    """
+
+    rank = 0
+    size = 1
+
+    def sum(self, values: NDArray[Any]) -> NDArray[Any]:
+        """The element-wise sum over workers. Use integers where the result shapes the model."""
+        return values
+
+    def max(self, values: NDArray[Any]) -> NDArray[Any]:
+        return values
+
+    def gather(self, value: Value) -> list[Value]:
+        """Each worker's value, in order of rank."""
+        return [value]
+
+
+ALONE = Collective()

@@ -1,0 +1,117 @@
+"""Numba's pipeline, arranged so that each line of a kernel is optimised once.
+
+Left alone, Numba optimises and emits every function, then does both again inside each caller.
+Here helpers stay as unoptimised IR, and only an entry point, with its helpers linked in and made
+private, goes through LLVM. That cuts compile time several times over.
+"""
+
+import pickle
+from collections.abc import Callable
+from typing import Any
+
+import numba
+from numba.core import codegen, compiler, serialize, types
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import cpu_target
+
+LOCK = global_compiler_lock
+
+
+class _HelperLibrary(codegen.JITCodeLibrary):
+    def _optimize_functions(self, module: Any) -> None:
+        pass
+
+    def finalize(self) -> None:
+        self._finalized = True
+
+
+class _EntryLibrary(codegen.JITCodeLibrary):
+    _linking_libraries: list[Any]
+
+    def _optimize_functions(self, module: Any) -> None:
+        pass
+
+    def finalize(self) -> None:
+        self._exported = {f.name for f in self._final_module.functions if not f.is_declaration}
+        # Callers go first: the linker drops a definition that nothing refers to yet.
+        self._linking_libraries = _callers_first(self._linking_libraries)
+        super().finalize()
+
+    def _optimize_final_module(self) -> None:
+        for function in self._final_module.functions:
+            if not function.is_declaration and function.name not in self._exported:
+                function.linkage = "internal"
+        passes, builder = self._codegen._module_pass_manager()
+        passes.run(self._final_module, builder)
+
+
+def _callers_first(libraries: list[Any]) -> list[Any]:
+    order: dict[Any, None] = {}
+
+    def visit(library: Any) -> None:
+        if library not in order:
+            if isinstance(library, _HelperLibrary):
+                for callee in library._linking_libraries:
+                    visit(callee)
+            order[library] = None
+
+    for library in libraries:
+        visit(library)
+    return list(reversed(order))
+
+
+class _HelperCompiler(compiler.Compiler):
+    def define_pipelines(self) -> Any:
+        state = self.state
+        state.library = _HelperLibrary(state.targetctx.codegen(), state.func_id.func_qualname)
+        # There is no machine code. Numba needs only a distinct built-in to file the helper under.
+        state.targetctx.get_executable = lambda *_: object().__sizeof__
+        return super().define_pipelines()
+
+
+class _NotFromPython(numba.core.registry.CPUDispatcher):
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        raise TypeError(f"{self.py_func.__name__} is a helper: call it from a kernel or a task")
+
+
+def compile_helper(function: Callable[..., Any], inline: bool) -> Any:
+    options = {
+        "nopython": True,
+        "error_model": "numpy",
+        "forceinline": inline,
+        "no_cpython_wrapper": True,
+        "no_cfunc_wrapper": True,
+        "_nrt": False,
+    }
+    return _NotFromPython(function, targetoptions=options, pipeline_class=_HelperCompiler)
+
+
+def compile_entry(
+    function: Callable[..., Any], arguments: tuple[Any, ...], *, from_python: bool, hold_gil: bool
+) -> Any:
+    flags = compiler.Flags()
+    flags.nrt = False
+    flags.error_model = "numpy"
+    flags.enable_pyobject = False
+    flags.release_gil = not hold_gil
+    flags.no_cfunc_wrapper = True
+    flags.no_cpython_wrapper = not from_python
+    context = cpu_target.target_context
+    library = _EntryLibrary(context.codegen(), function.__qualname__)
+    library.enable_object_caching()
+    result = None if from_python else types.none
+    return compiler.compile_extra(
+        cpu_target.typing_context, context, function, arguments, result, flags, {}, library
+    )
+
+
+def dump(compiled: Any) -> bytes:
+    return bytes(serialize.dumps(compiled._reduce()))
+
+
+def restore(entry: bytes) -> Any:
+    return compiler.CompileResult._rebuild(cpu_target.target_context, *pickle.loads(entry))
+
+
+def address_of(compiled: Any) -> int:
+    return int(compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name))

@@ -1,0 +1,98 @@
+import os
+import threading
+import time
+
+import numpy as np
+import pytest
+
+from hornbeam.runtime.jit import kernel, task
+from hornbeam.runtime.spans import I64
+from hornbeam.runtime.structs import Struct
+from hornbeam.runtime.system import PythonTask, atomic_add
+from hornbeam.runtime.team import Team, hire, run, thread_count
+
+
+class Visits(Struct):
+    counts: I64
+    failing_item: int
+
+
+@task
+def visit(state: Visits, item: int, thread: int, step: int):
+    if item == state.failing_item:
+        raise ValueError
+    atomic_add(state.counts, item, step)
+
+
+@kernel
+def run_many(team: Team, address: int, state: Visits, times: int):
+    for _ in range(times):
+        run(team, address, state, len(state.counts))
+
+
+def team_threads():
+    return [thread for thread in threading.enumerate() if thread.name == "hornbeam"]
+
+
+@pytest.mark.parametrize("size", [1, 2, 3, 8])
+@pytest.mark.parametrize("count", [0, 1, 2, 7, 1000])
+def test_every_item_runs_exactly_once_per_job(size, count):
+    state = Visits(counts=np.zeros(count, np.int64), failing_item=-1)
+    with hire(size) as team:
+        team.run(visit.address(5), state, count)
+        run_many(team, visit.address(1), state, 300)
+    assert state.counts.tolist() == [305] * count
+
+
+def test_a_sleeping_team_wakes_and_an_idle_one_ends():
+    state = Visits(counts=np.zeros(64, np.int64), failing_item=-1)
+    with hire(3) as team:
+        members = list(team._threads.values())
+        for pause in (0.01, 0.3):
+            time.sleep(pause)
+            team.run(visit.address(1), state, 64)
+        assert all(member.is_alive() for member in members)
+    for member in members:
+        member.join(10)
+    assert not any(member.is_alive() for member in members)
+    assert state.counts.tolist() == [2] * 64
+
+
+@pytest.mark.parametrize("failing_item", [0, 63])
+def test_a_failed_item_raises_and_leaves_no_thread(failing_item):
+    state = Visits(counts=np.zeros(64, np.int64), failing_item=failing_item)
+    with pytest.raises(RuntimeError, match="task failed"), hire(5) as team:
+        members = list(team._threads.values())
+        team.run(visit.address(1), state, 64)
+    assert not any(member.is_alive() for member in members)
+    state.failing_item = -1
+    with hire(5) as team:
+        team.run(visit.address(1), state, 64)
+
+
+def test_a_python_task_keeps_its_error():
+    def fail(item):
+        raise KeyError(item)
+
+    hook = PythonTask(fail)
+    with pytest.raises(RuntimeError), hire(1) as team:
+        team.run(hook.address, Visits(), 1)
+    assert isinstance(hook.error, KeyError)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_forked_child_gets_a_working_team():
+    state = Visits(counts=np.zeros(64, np.int64), failing_item=-1)
+    with hire(2) as team:
+        team.run(visit.address(1), state, 64)
+    if (child := os.fork()) == 0:
+        with hire(2) as team:
+            team.run(visit.address(1), state, 64)
+        os._exit(0 if state.counts.sum() == 128 and team_threads() else 1)
+    assert os.waitpid(child, 0)[1] == 0
+
+
+def test_thread_count_heeds_requests_and_the_environment(monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    assert [thread_count(n) for n in (None, 0, -1, 5)] == [1, 1, 1, 5]
