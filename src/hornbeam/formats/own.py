@@ -1,0 +1,99 @@
+"""What a `*.hornbeam` file holds.
+
+A later release adds header keys and arrays without a new format version. Readers skip those they
+do not know, so a part that affects predictions is also named under `requires`, and a reader
+that lacks it refuses the file.
+"""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from hornbeam.data.schema import Schema
+from hornbeam.formats import container
+from hornbeam.model import Forest, Model
+from hornbeam.model.forest import ARRAY_TYPES
+from hornbeam.params import SETTINGS, Params, parse
+
+KNOWN_PARTS: frozenset[str] = frozenset()
+
+
+def write(model: Model) -> bytes:
+    return container.pack(describe(model), arrays_of(model.forest))
+
+
+def read(data: bytes) -> Model:
+    header, arrays = container.unpack(data)
+    return restore(header, forest_from(arrays))
+
+
+def arrays_of(forest: Forest) -> container.Arrays:
+    return {field.name: getattr(forest, field.name) for field in dataclasses.fields(forest)}
+
+
+def forest_from(arrays: container.Arrays) -> Forest:
+    return Forest(**{name: arrays[name] for name in ARRAY_TYPES})
+
+
+def describe(model: Model) -> dict[str, Any]:
+    """Everything but the trees, as JSON's values."""
+    return {
+        "requires": [],
+        "schema": model.schema.to_json(),
+        "intercept": model.intercept.tolist(),
+        "params": _params_to_json(model.params),
+        "classes": None if model.classes is None else list(model.classes),
+        "best_round": None if model.best_round is None else int(model.best_round),
+        "best_score": None if model.best_score is None else float(model.best_score),
+        "attributes": dict(model.attributes),
+        "history": _history(model.history),
+    }
+
+
+def restore(header: Mapping[str, Any], forest: Forest) -> Model:
+    if unknown := set(header["requires"]) - KNOWN_PARTS:
+        raise container.too_new(f"has {', '.join(sorted(unknown))}")
+    classes, best_score = header["classes"], header["best_score"]
+    return Model(
+        schema=Schema.from_json(header["schema"]),
+        forest=forest,
+        intercept=np.array(header["intercept"], np.float64),
+        params=_params_from_json(header["params"]),
+        classes=None if classes is None else tuple(classes),
+        best_round=header["best_round"],
+        best_score=None if best_score is None else float(best_score),
+        attributes={name: str(text) for name, text in header["attributes"].items()},
+        history=_history(header["history"]),
+    )
+
+
+def _history(history: Mapping[str, Mapping[str, Any]]) -> dict[str, dict[str, list[float]]]:
+    return {
+        data: {metric: list(map(float, scores)) for metric, scores in metrics.items()}
+        for data, metrics in history.items()
+    }
+
+
+def _params_to_json(params: Params) -> dict[str, Any]:
+    """A dict goes as two lists, because JSON's keys can only be text."""
+    return {
+        name: {"keys": list(value), "values": list(value.values())}
+        if isinstance(value, Mapping)
+        else value
+        for name, value in ({"objective": params.objective} | params.changed()).items()
+    }
+
+
+def _params_from_json(stored: Mapping[str, Any]) -> Params:
+    if unknown := stored.keys() - SETTINGS.keys():
+        raise container.too_new(f"sets the parameter {min(unknown)!r}")
+    return parse(
+        {
+            name: dict(zip(value["keys"], value["values"], strict=True))
+            if isinstance(value, dict)
+            else value
+            for name, value in stored.items()
+        }
+    )

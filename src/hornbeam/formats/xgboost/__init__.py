@@ -1,0 +1,1 @@
+"""XGBoost's model file: one document, as JSON or as UBJSON."""

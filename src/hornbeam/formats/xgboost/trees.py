@@ -1,0 +1,72 @@
+"""The document's list of trees, held as one long array per field."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hornbeam.model.checks import require
+from hornbeam.model.forest import starts_of
+
+FIELDS: dict[str, np.dtype[Any]] = {
+    name: np.dtype(code)
+    for name, code in {
+        "base_weights": "f4",
+        "categories": "i4",
+        "categories_nodes": "i4",
+        "categories_segments": "i8",
+        "categories_sizes": "i8",
+        "default_left": "u1",
+        "leaf_weights": "f4",
+        "left_children": "i4",
+        "loss_changes": "f4",
+        "parents": "i4",
+        "right_children": "i4",
+        "split_conditions": "f4",
+        "split_indices": "i4",
+        "split_type": "u1",
+        "sum_hessian": "f4",
+    }.items()
+}
+
+
+class Runs(NamedTuple):
+    values: NDArray[Any]
+    start: NDArray[np.int64]  # (trees + 1,)
+
+
+class Trees(NamedTuple):
+    fields: dict[str, Runs]
+    nodes: NDArray[np.int64]  # (trees,) as each one states
+    leaf_width: NDArray[np.int64]  # (trees,)
+
+
+def collect(trees: Sequence[Mapping[str, Any]]) -> Trees:
+    """From an object per tree, whose fields are lists or arrays."""
+    trees = sorted(trees, key=lambda tree: tree["id"])
+    require([tree["id"] for tree in trees] == list(range(len(trees))), "its trees are misnumbered")
+    fields = {
+        name: _join([tree.get(name, ()) for tree in trees], name)
+        for name in FIELDS
+        if name != "parents"  # the children say the same
+    }
+    nodes, widths = (
+        np.array([int(tree["tree_param"][name]) for tree in trees], np.int64)
+        for name in ("num_nodes", "size_leaf_vector")
+    )
+    return Trees(fields, nodes, np.maximum(widths, 1))
+
+
+def _join(parts: list[Any], name: str) -> Runs:
+    start, dtype = starts_of(np.array([len(part) for part in parts], np.int64)), FIELDS[name]
+    if parts and isinstance(parts[0], np.ndarray):
+        values = np.concatenate(parts)
+    else:
+        values = np.fromiter(itertools.chain.from_iterable(parts), np.float64, start[-1])
+    with np.errstate(over="ignore", invalid="ignore"):
+        typed = values.astype(dtype)
+    if dtype.kind != "f":
+        require(np.array_equal(typed, values), f"{name!r} holds a value that it cannot")
+    return Runs(typed, start)

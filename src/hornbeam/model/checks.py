@@ -1,0 +1,169 @@
+"""What must hold of a model before a kernel, which checks no bounds, may read it."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hornbeam.data.schema import Schema
+from hornbeam.errors import ModelError
+from hornbeam.model.forest import ARRAY_TYPES, LEAF, Forest
+from hornbeam.model.model import Model
+from hornbeam.params.declared import MAX_CLASSES, MAX_DEPTH
+
+MAX_NODES = 2**28
+MAX_OUTPUTS = MAX_CLASSES
+MAX_FEATURES = 2**26
+
+_PER_NODE = ("feature", "threshold", "left", "default_left", "gain", "cover", "value")
+
+
+def require(holds: Any, fault: str) -> None:
+    if not holds:
+        raise ModelError(f"the model is damaged: {fault}")
+
+
+def within_limit(count: int, limit: int, things: str) -> int:
+    require(count >= 0, f"it has {count} {things}")
+    if count > limit:
+        raise ModelError(f"the model claims {count:,} {things}; the limit is {limit:,}")
+    return count
+
+
+def in_range(values: NDArray[Any], low: int, stop: int) -> bool:
+    return not values.size or bool(low <= values.min() and values.max() < stop)
+
+
+def check_model(model: Model) -> Model:
+    """Return the model, or raise `ModelError` naming what is wrong with it."""
+    forest, intercept = model.forest, model.intercept
+    require(intercept.dtype == np.float64 and intercept.ndim == 1, "the intercept is misshapen")
+    require(within_limit(model.outputs, MAX_OUTPUTS, "outputs"), "it has no outputs")
+    require(np.isfinite(intercept).all(), "the intercept is not finite")
+    _check_schema(model.schema)
+    _check_shapes(forest)
+    _check_links(forest)
+    _check_values(forest, model.outputs)
+    _check_features(forest, model.schema)
+    best, classes = model.best_round, model.classes
+    require(
+        best is None or (isinstance(best, int) and 0 <= best < forest.rounds),
+        f"its best round, {best}, is not one of its {forest.rounds} rounds",
+    )
+    require(
+        classes is None or model.outputs == len(classes) or len(classes) in (1, 2),
+        f"it has {model.outputs} outputs for {len(classes or ())} classes",
+    )
+    if model.params.objective.startswith("multi:"):
+        stated = model.params.num_class
+        require(
+            stated in (0, model.outputs), f"it has {model.outputs} outputs for {stated} classes"
+        )
+    return model
+
+
+def _check_schema(schema: Schema) -> None:
+    require(isinstance(schema.width, int), "its feature count is not an integer")
+    within_limit(schema.width, MAX_FEATURES, "features")
+    if (names := schema.names) is not None:
+        require(
+            len(names) == schema.width, f"it has {len(names)} names for {schema.width} features"
+        )
+        require(all(isinstance(name, str) for name in names), "a feature's name is not text")
+        require(len(set(names)) == len(names), "two features have one name")
+    for feature in schema.columns:
+        require(0 <= feature < schema.width, f"it describes feature {feature} of {schema.width}")
+
+
+def _check_shapes(forest: Forest) -> None:
+    for name, dtype in ARRAY_TYPES.items():
+        array = getattr(forest, name)
+        require(
+            array.dtype == dtype
+            and array.ndim == 1 + (name == "value")
+            and array.flags.c_contiguous,
+            f"the array {name!r} has the wrong type or shape",
+        )
+    nodes = within_limit(len(forest.feature), MAX_NODES, "nodes")
+    for name in _PER_NODE:
+        require(len(getattr(forest, name)) == nodes, f"the array {name!r} has the wrong length")
+    require(len(forest.tree_weight) == forest.trees, "the array 'tree_weight' has the wrong length")
+    require(in_range(forest.default_left.view(np.uint8), 0, 2), "a direction is not 0 or 1")
+    check_runs(forest.round_start, max(forest.rounds, 0), forest.trees, 0, "rounds")
+    check_runs(forest.tree_start, forest.trees, nodes, 1, "trees")
+    check_runs(forest.category_start, nodes, len(forest.categories), 0, "category sets")
+
+
+def check_runs(start: NDArray[np.int64], runs: int, total: int, shortest: int, name: str) -> None:
+    """`start` cuts `total` items into `runs` consecutive runs."""
+    require(
+        len(start) == runs + 1
+        and (start[0], start[-1]) == (0, total)
+        and in_range(start, 0, total + 1)
+        and in_range(np.diff(start), shortest, total + 1),
+        f"its {name} do not lie end to end within their arrays",
+    )
+
+
+def _check_links(forest: Forest) -> None:
+    """Children come after their parent, within its tree, and every node but a root has one."""
+    is_split = forest.feature != LEAF
+    require(np.array_equal(is_split, forest.left != LEAF), "a node is both a leaf and a split")
+    splits = np.flatnonzero(is_split)
+    first_split = np.searchsorted(splits, forest.tree_start)
+    counts, sizes = np.diff(first_split), np.diff(forest.tree_start)
+    left = forest.left[splits].astype(np.int64)
+    require(
+        (left >= 0).all() and (left + 1 < np.repeat(sizes, counts)).all(),
+        "a split's child lies outside its tree",
+    )
+    left += np.repeat(forest.tree_start[:-1], counts)
+    require((left > splits).all(), "a split's child comes before it, which can form a loop")
+    is_child = np.zeros(len(is_split), np.bool_)
+    is_child[left] = is_child[left + 1] = True
+    require(np.count_nonzero(is_child) == 2 * len(splits), "two splits share a child")
+    require(np.array_equal(sizes, 2 * counts + 1), "a node cannot be reached from its root")
+    level = forest.tree_start[:-1][counts > MAX_DEPTH]
+    if len(level):
+        first_child = np.full(len(is_split), LEAF)
+        first_child[splits] = left
+        for _ in range(MAX_DEPTH + 1):
+            level = first_child[level[is_split[level]]]
+            if not len(level := np.concatenate([level, level + 1])):
+                return
+        raise ModelError(f"the model has a tree deeper than the limit of {MAX_DEPTH:,}")
+
+
+def _check_values(forest: Forest, outputs: int) -> None:
+    width = forest.leaf_width
+    require(width in (1, outputs), f"its leaves hold {width} values for {outputs} outputs")
+    require(
+        in_range(forest.tree_output, 0, outputs - width + 1),
+        f"a tree adds to an output outside the {outputs} that there are",
+    )
+    require(np.isfinite(forest.value).all(), "a leaf's value is not finite")
+    require(np.isfinite(forest.tree_weight).all(), "a tree's weight is not finite")
+    require(not np.isnan(forest.threshold[forest.feature != LEAF]).any(), "a threshold is NaN")
+
+
+def _check_features(forest: Forest, schema: Schema) -> None:
+    require(
+        in_range(forest.feature, LEAF, schema.width),
+        f"a split uses a feature outside the {schema.width} that there are",
+    )
+    if not len(codes := forest.categories):
+        return
+    sizes = np.diff(forest.category_start)
+    nodes = np.flatnonzero(sizes)
+    feature, first = forest.feature[nodes], forest.category_start[nodes]
+    require((feature != LEAF).all(), "a leaf has categories")
+    rises = codes[1:] > codes[:-1]
+    rises[first[1:] - 1] = True
+    require(rises.all(), "a split's categories are repeated or out of order")
+    used, which = np.unique(feature, return_inverse=True)
+    require(all(map(schema.is_categorical, used.tolist())), "a numeric feature splits by category")
+    counts = np.array([len(schema.columns[feature].categories) for feature in used.tolist()])
+    require(
+        codes.min() >= 0 and (codes[first + sizes[nodes] - 1] < counts[which]).all(),
+        "a split names a category that its feature does not have",
+    )
