@@ -1,29 +1,95 @@
 """What the features are: saved with the model, so that later input is read as training's was."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from hornbeam.data.limits import MAX_FEATURES
+from hornbeam.data.values import family, value_from_json, value_to_json
+from hornbeam.errors import ModelError
+
+KINDS = ("number", "category", "datetime", "duration")
+MATCHES = ("value", "name", "code")
+
 
 @dataclasses.dataclass(frozen=True)
 class Column:
-    """A feature that is not a plain number."""
+    """A feature that is not a plain number. Times are read as seconds, from 1970 in UTC.
 
-    kind: str  # "number", "category", "datetime" or "duration"
+    `match` says how input finds its category. Only imported models use the last two:
+    - "value": whatever is given is looked up in `categories`.
+    - "name": text and categorical columns are looked up, but a plain number is the code itself.
+    - "code": a categorical column gives its own codes, and a plain number is the code itself.
+    """
+
+    kind: str  # one of KINDS
     categories: tuple[Any, ...] = ()  # a category's code is its place here
-    offset: int = 0  # subtracted from integers too large for float64 to tell apart
+    offset: int = 0  # subtracted from values too large for float64 to tell apart
+    match: str = "value"
+    spare: bool = False  # codes out of range read as the last category, None, and not as missing
+    # Each category's code in the column it was found in, if that was categorical. Not saved.
+    source_codes: tuple[int, ...] | None = dataclasses.field(
+        default=None, compare=False, repr=False
+    )
+
+    @functools.cached_property
+    def codes(self) -> dict[Any, int]:
+        return {value: code for code, value in enumerate(self.categories) if value is not None}
+
+    @functools.cached_property
+    def families(self) -> frozenset[str]:
+        return frozenset(map(family, set(map(type, self.codes))))
+
+    def to_json(self) -> dict[str, Any]:
+        if self.kind != "category":
+            return {"kind": self.kind, "offset": self.offset}
+        categories = list(map(value_to_json, self.categories))
+        return {
+            "kind": self.kind,
+            "categories": categories,
+            "match": self.match,
+            "spare": self.spare,
+        }
+
+    @classmethod
+    def from_json(cls, stored: Any) -> "Column":
+        kind = _field(stored, "kind", str)
+        _require(kind in KINDS, "a column is of an unknown kind")
+        if kind != "category":
+            offset = _field(stored, "offset", int)
+            _require(-(1 << 63) <= offset < 1 << 64, "a column's offset is out of range")
+            return cls(kind, offset=offset)
+        match, spare = _field(stored, "match", str), _field(stored, "spare", bool)
+        _require(match in MATCHES, "a column has an unknown way to match categories")
+        column = cls(kind, tuple(map(_value, _field(stored, "categories", list))), 0, match, spare)
+        named = [value for value in column.categories if value is not None]
+        _require(all(value == value for value in named), "a category is NaN")
+        _require(len(column.codes) == len(named), "a column lists a category twice")
+        _require(not spare or len(column.categories) > 0, "a column lacks its spare category")
+        return column
 
 
-@dataclasses.dataclass(frozen=True)
+NUMBER = Column("number")
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
 class Schema:
     width: int
     names: tuple[str, ...] | None = None
     columns: Mapping[int, Column] = dataclasses.field(default_factory=dict)  # by feature index
     missing: float = float("nan")
     absent_is_missing: bool = False  # XGBoost's reading of a sparse matrix
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Schema) and self._compared() == other._compared()
+
+    def _compared(self) -> tuple[Any, ...]:
+        marker = self.missing if self.missing == self.missing else None
+        return self.width, self.names, self.columns, marker, self.absent_is_missing
 
     def name(self, feature: int) -> str:
         return self.names[feature] if self.names else f"f{feature}"
@@ -40,15 +106,49 @@ class Schema:
         return counts
 
     def to_json(self) -> dict[str, Any]:
-        """Plain values that `json` writes and `from_json` takes back without loss."""
-        columns = {str(feature): dataclasses.asdict(c) for feature, c in self.columns.items()}
-        return {**vars(self), "columns": columns}
+        """Values that strict JSON can hold, which `from_json` takes back without loss."""
+        return {
+            "width": int(self.width),
+            "names": None if self.names is None else list(self.names),
+            "columns": {str(at): self.columns[at].to_json() for at in sorted(self.columns)},
+            "missing": value_to_json(float(self.missing)),
+            "absent_is_missing": self.absent_is_missing,
+        }
 
     @classmethod
-    def from_json(cls, stored: Mapping[str, Any]) -> "Schema":
-        columns = {
-            int(feature): Column(column["kind"], tuple(column["categories"]), column["offset"])
-            for feature, column in stored["columns"].items()
-        }
-        names = None if stored["names"] is None else tuple(stored["names"])
-        return cls(stored["width"], names, columns, stored["missing"], stored["absent_is_missing"])
+    def from_json(cls, stored: Any) -> "Schema":
+        width = _field(stored, "width", int)
+        _require(0 < width <= MAX_FEATURES, f"it must have 1 to {MAX_FEATURES:,} features")
+        names = _field(stored, "names", list, type(None))
+        if names is not None:
+            _require(set(map(type, names)) == {str}, "a feature's name is not text")
+            _require(len(names) == len(set(names)) == width, "it lacks one name per feature")
+            names = tuple(names)
+        columns = {}
+        for key, column in _field(stored, "columns", dict).items():
+            is_index = isinstance(key, str) and key.isdecimal() and len(key) < 10
+            _require(is_index and int(key) < width, "a column is not one of the features")
+            columns[int(key)] = Column.from_json(column)
+        missing = _value(_field(stored, "missing", float, dict))
+        _require(type(missing) is float, "its missing marker is not a number")
+        return cls(width, names, columns, missing, _field(stored, "absent_is_missing", bool))
+
+
+def _require(holds: bool, fault: str) -> None:
+    if not holds:
+        raise ModelError(f"the model's schema is damaged: {fault}")
+
+
+def _field(stored: Any, key: str, *types: type) -> Any:
+    _require(isinstance(stored, Mapping) and key in stored, f"it lacks {key!r}")
+    _require(type(stored[key]) in types, f"{key!r} is of the wrong type")
+    return stored[key]
+
+
+def _value(stored: Any) -> Any:
+    try:
+        value = value_from_json(stored)
+        hash(value)
+    except (TypeError, ValueError) as error:
+        raise ModelError(f"the model's schema is damaged: {error}") from error
+    return value

@@ -1,0 +1,98 @@
+"""One value read as a model's column says. Whole columns are read to the same results."""
+
+import contextlib
+import datetime as dt
+import math
+from typing import Any
+
+import numpy as np
+
+from hornbeam.data.schema import Column
+from hornbeam.data.values import canonical, family, nanoseconds, plain
+from hornbeam.errors import DataError
+
+_FAMILY_WORDS = {"number": "numbers", "datetime": "dates or times", "duration": "durations"}
+
+
+def mismatch(found: str, wanted: str) -> DataError:
+    return DataError(f"found {found} where {_FAMILY_WORDS.get(wanted, wanted)} were expected")
+
+
+def rounded_marker(missing: float, dtype: Any) -> float:
+    """The marker as data of this type would hold it: -999.9 is another number in float32."""
+    if missing != missing or dtype.kind != "f":
+        return missing
+    with np.errstate(over="ignore"):
+        stored = float(dtype.type(missing))
+    return stored if math.isclose(stored, missing, rel_tol=1e-3) else missing
+
+
+def read_number(value: Any, offset: int, missing: float) -> float:
+    value = plain(value)
+    if isinstance(value, str):
+        value = _parse_number(value)
+    if value is None:
+        return math.nan
+    if family(type(value)) != "number":
+        raise mismatch(repr(value), "number")
+    if float(value) == missing:
+        return math.nan
+    return float(value - offset) if isinstance(value, int) else float(value) - offset
+
+
+def _parse_number(text: str) -> int | float | None:
+    for parse in (int, float):
+        with contextlib.suppress(ValueError):
+            return plain(parse(text))
+    if text.strip():
+        raise mismatch(repr(text), "number")
+    return None
+
+
+def read_time(value: Any, column: Column, missing: float) -> float:
+    value = plain(value)
+    if isinstance(value, str) and column.kind == "datetime":
+        value = _parse_time(value)
+    if value is None or (type(value) in (int, float) and value == missing):
+        return math.nan
+    if family(type(value)) != column.kind:
+        raise mismatch(repr(value), column.kind)
+    seconds, rest = divmod(nanoseconds(value), 10**9)
+    return float(seconds - column.offset) + rest / 10**9
+
+
+def _parse_time(text: str) -> Any:
+    try:
+        return plain(dt.datetime.fromisoformat(text)) if text.strip() else None
+    except ValueError:
+        raise mismatch(repr(text), "datetime") from None
+
+
+def find_category(value: Any, column: Column, missing: float) -> int:
+    """A value's code, or -1 if it is missing or was not seen in training."""
+    value = canonical(value)
+    if isinstance(value, str) and "text" not in column.families:
+        if "number" in column.families:
+            value = _parse_number(value)
+        elif "datetime" in column.families:
+            value = canonical(_parse_time(value))
+    if value is None or (type(value) in (int, float) and value == missing):
+        return -1
+    if column.families and family(type(value)) not in column.families:
+        # Calling every such value unseen would quietly throw the feature away.
+        raise mismatch(repr(value), f"categories such as {next(iter(column.codes))!r}")
+    return column.codes.get(value, -1)
+
+
+def read_cell(value: Any, column: Column, missing: float) -> float:
+    if column.kind == "number":
+        return read_number(value, column.offset, missing)
+    if column.kind != "category":
+        return read_time(value, column, missing)
+    if column.match == "code" or (column.match == "name" and family(type(value)) == "number"):
+        number, count = read_number(value, 0, missing), len(column.categories)
+        if 0 <= number < count:
+            return math.floor(number)
+        return count - 1 if column.spare and number == number else math.nan
+    code = find_category(value, column, missing)
+    return math.nan if code < 0 else code

@@ -1,0 +1,98 @@
+"""Decides what kind of feature a training column is."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hornbeam.data.ingest.columns import (
+    EXACT,
+    Coded,
+    Numbers,
+    Raw,
+    Times,
+    as_coded,
+    first_row,
+    used_places,
+)
+from hornbeam.data.ingest.encoding import split_seconds, time_kind
+from hornbeam.data.limits import MAX_CATEGORIES
+from hornbeam.data.schema import NUMBER, Column
+from hornbeam.data.values import canonical, family, nanoseconds, order_key
+from hornbeam.errors import DataError
+
+
+def describe(raw: Raw, missing: float, categorical: bool | None = None) -> Column:
+    """`categorical` is what the user said of this feature, if anything."""
+    if categorical:
+        raw = as_coded(raw)
+    if isinstance(raw, Numbers):
+        return _describe_numbers(raw, missing)
+    if isinstance(raw, Times):
+        present = raw.values[~np.isnat(raw.values)]
+        seconds, fraction = split_seconds(present)
+        is_fine = bool((present.astype(f"{present.dtype.char}8[us]") != present).any())
+        return Column(time_kind(raw), offset=_middle(seconds) if is_fine and fraction.any() else 0)
+    found = _values_found(raw, missing)
+    families = {family(kind) for kind in set(map(type, found))}
+    if categorical or (categorical is None and raw.declared):
+        return _describe_categories(raw, found) if found or categorical else NUMBER
+    if families in ({"datetime"}, {"duration"}):
+        times = [divmod(nanoseconds(value), 10**9) for value in found]
+        is_fine = any(rest % 1000 for _, rest in times)
+        return Column(families.pop(), offset=_middle([s for s, _ in times]) if is_fine else 0)
+    if categorical is False or families <= {"number"}:
+        integers = [value for value in found if isinstance(value, int) and abs(value) < 1 << 63]
+        return _describe_numbers(Numbers(np.array(integers, np.int64)), missing)
+    if len(families) > 1:
+        raise _mixed(raw, found)
+    return _describe_categories(raw, found)
+
+
+def may_need_offset(values: NDArray[Any]) -> bool:
+    is_wide = values.dtype.kind in "iu" and values.dtype.itemsize == 8 and values.size > 0
+    return is_wide and bool(values.max() > EXACT or values.min() < -EXACT)
+
+
+def _describe_numbers(raw: Numbers, missing: float) -> Column:
+    if not may_need_offset(raw.values):
+        return NUMBER
+    values = raw.values if raw.hidden is None else raw.values[~raw.hidden]
+    offset = _middle(values[values != missing])
+    return Column("number", offset=offset) if abs(offset) > EXACT else NUMBER
+
+
+def _middle(values: Any) -> int:
+    """The median distinct value, so that a few far sentinels do not cost the rest their detail."""
+    distinct = np.unique(values)
+    return int(distinct[len(distinct) // 2]) if len(distinct) else 0
+
+
+def _values_found(coded: Coded, missing: float) -> dict[Any, int]:
+    """Each distinct value that some row holds, and its place in the column's own list."""
+    values = coded.values
+    found = {canonical(values[place]): place for place in used_places(coded.codes, len(values))}
+    found.pop(None, None)
+    found.pop(missing, None)
+    return found
+
+
+def _describe_categories(coded: Coded, found: dict[Any, int]) -> Column:
+    if len(found) > MAX_CATEGORIES:
+        raise DataError(
+            f"it has {len(found):,} categories, and the limit is {MAX_CATEGORIES:,}; "
+            "drop it if it is an id or free text"
+        )
+    is_simple = set(map(type, found)) in ({str}, {int})
+    categories = tuple(sorted(found) if is_simple else sorted(found, key=order_key))
+    source_codes = tuple(map(found.__getitem__, categories)) if coded.declared else None
+    return Column("category", categories, source_codes=source_codes)
+
+
+def _mixed(coded: Coded, found: dict[Any, int]) -> DataError:
+    one = next(iter(found))
+    other = next(value for value in found if family(type(value)) != family(type(one)))
+    return DataError(
+        f"it mixes {one!r} (row {first_row(coded, found[one])}) with {other!r} "
+        f"(row {first_row(coded, found[other])}); give it one type, or declare it categorical"
+    )

@@ -1,0 +1,125 @@
+"""Turns a whole column into the numbers that a model's column says it stands for."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hornbeam.data.ingest.cells import find_category, mismatch, read_cell, rounded_marker
+from hornbeam.data.ingest.columns import Coded, Numbers, Raw, Times, as_coded, used_places
+from hornbeam.data.schema import Column
+from hornbeam.errors import DataError
+
+_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+
+
+class Encoded(NamedTuple):
+    values: NDArray[Any]
+    marker: float = math.nan  # stands for missing, besides NaN
+
+    def floats(self) -> NDArray[np.float64]:
+        values = self.values.astype(np.float64)
+        if self.marker == self.marker:
+            values[values == self.marker] = np.nan
+        return values
+
+
+def encode(raw: Raw, column: Column, missing: float) -> Encoded:
+    if column.kind == "category":
+        return _encode_categories(raw, column, missing)
+    if isinstance(raw, Numbers) and column.kind == "number":
+        return _encode_numbers(raw, column.offset, missing)
+    if isinstance(raw, Times) and column.kind == time_kind(raw):
+        seconds, fraction = split_seconds(raw.values)
+        values = (seconds - column.offset) + fraction
+        values[np.isnat(raw.values)] = np.nan
+        return Encoded(values)
+    return _encode_cells(as_coded(raw), column, missing)
+
+
+def time_kind(times: Times) -> str:
+    return "datetime" if times.values.dtype.kind == "M" else "duration"
+
+
+def split_seconds(times: NDArray[Any]) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+    """Whole seconds and the fraction left, which do not depend on the unit of storage."""
+    unit, step = np.datetime_data(times.dtype)
+    if unit not in _PER_SECOND or step != 1:
+        unit = "ns" if unit in ("ns", "ps", "fs", "as") else "us" if unit in ("ms", "us") else "s"
+        times = times.astype(f"{times.dtype.char}8[{unit}]")
+    ticks, per_second = times.view(np.int64), _PER_SECOND[unit]
+    seconds = ticks // per_second
+    return seconds, (ticks - seconds * per_second) / per_second
+
+
+def _encode_numbers(raw: Numbers, offset: int, missing: float) -> Encoded:
+    marker = rounded_marker(missing, raw.values.dtype)
+    if raw.hidden is None and not offset:
+        return Encoded(raw.values, marker)
+    if offset and raw.values.dtype.kind in "iu":
+        # In halves, each of which float64 holds exactly: a plain difference could overflow.
+        wide = raw.values if raw.values.dtype == np.uint64 else raw.values.astype(np.int64)
+        high = (wide >> 32).astype(np.float64) - (offset >> 32)
+        values = high * 2.0**32 + ((wide & 0xFFFFFFFF).astype(np.float64) - (offset & 0xFFFFFFFF))
+    elif offset:
+        values = shifted(raw.values.astype(np.float64), -offset)
+    else:
+        values = raw.values.astype(np.float32 if raw.values.itemsize <= 2 else np.float64)
+    if raw.hidden is not None:
+        values[raw.hidden] = np.nan
+    if marker == marker:
+        values[raw.values == np.float64(marker)] = np.nan
+    return Encoded(values)
+
+
+def shifted(values: NDArray[np.float64], by: int) -> NDArray[np.float64]:
+    """`values + by`, where float64 may not hold `by`."""
+    return values + float(by) + (by - int(float(by)))
+
+
+def _encode_cells(coded: Coded, column: Column, missing: float) -> Encoded:
+    lookup = np.full(len(coded.values) + 1, np.nan)
+    for place in used_places(coded.codes, len(coded.values)):
+        lookup[place] = read_cell(coded.values[place], column, missing)
+    return Encoded(lookup.take(coded.codes))
+
+
+def _encode_categories(raw: Raw, column: Column, missing: float) -> Encoded:
+    if column.match != "value":
+        if isinstance(raw, Coded) and raw.declared and column.match == "code":
+            raw, missing = Numbers(raw.codes), -1
+        if isinstance(raw, Numbers):
+            return _take_as_codes(_encode_numbers(raw, 0, missing).floats(), column)
+        if column.match == "code":
+            raise mismatch(
+                "values without codes", "the codes that this imported model was trained on"
+            )
+    coded = as_coded(raw)
+    if missing != missing and tuple(coded.values) == column.categories:
+        return Encoded(coded.codes, -1)
+    lookup = [-1] * len(coded.values)
+    for place in used_places(coded.codes, len(lookup)):
+        lookup[place] = find_category(coded.values[place], column, missing)
+    return translate(coded.codes, lookup, len(column.categories))
+
+
+def translate(codes: NDArray[np.signedinteger[Any]], lookup: Sequence[int], count: int) -> Encoded:
+    """`lookup[codes]`, in the smallest type that holds `count` codes; -1 stays -1."""
+    dtype = np.int8 if count <= 1 << 7 else np.int16 if count <= 1 << 15 else np.int32
+    return Encoded(np.array([*lookup, -1], dtype).take(codes), -1)
+
+
+def _take_as_codes(numbers: NDArray[np.float64], column: Column) -> Encoded:
+    count = len(column.categories)
+    codes = np.where((numbers >= 0) & (numbers < count), numbers, count - 1 if column.spare else -1)
+    codes[np.isnan(numbers)] = -1
+    return Encoded(codes.astype(np.int32), -1)
+
+
+def check_marker(missing: Any) -> float:
+    try:
+        return math.nan if missing is None else float(missing)
+    except (TypeError, ValueError):
+        raise DataError(f"missing must be a number, not {missing!r}") from None

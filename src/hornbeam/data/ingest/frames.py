@@ -1,0 +1,59 @@
+"""Input that is read a column at a time."""
+
+import abc
+import collections
+from collections.abc import Sequence
+from typing import Any
+
+from hornbeam.data.ingest.columns import Raw
+from hornbeam.data.schema import Schema
+from hornbeam.errors import DataError
+
+
+class Frame(abc.ABC):
+    """Columns are converted only when asked for, so one that no model uses may hold anything."""
+
+    names: tuple[str, ...] | None
+    rows: int
+    width: int
+
+    @abc.abstractmethod
+    def column(self, place: int) -> Raw: ...
+
+    def first_row(self) -> Sequence[Any] | None:
+        """Its cells, if that is quicker than converting columns. Times may lose detail."""
+        return None
+
+
+def column_name(label: Any) -> str:
+    return " ".join(map(str, label)) if isinstance(label, tuple) else str(label)
+
+
+def check_distinct(names: Sequence[str]) -> None:
+    if len(set(names)) < len(names):
+        repeated = [name for name, count in collections.Counter(names).items() if count > 1]
+        raise DataError(f"duplicate column names: {_listed(repeated)}")
+
+
+def find_places(
+    names: tuple[str, ...] | None, width: int, schema: Schema, validate_features: bool
+) -> Sequence[int]:
+    """Where each of a schema's features is among the input's columns."""
+    if names is not None and schema.names is not None and names != schema.names:
+        places = {name: place for place, name in enumerate(names)}
+        lacking = [name for name in schema.names if name not in places]
+        if validate_features or not lacking:
+            check_distinct(names)
+            if lacking:
+                raise DataError(f"the data lacks columns that the model needs: {_listed(lacking)}")
+            return [places[name] for name in schema.names]
+    if width != schema.width:
+        raise DataError(
+            f"X has {width} features, but the model is expecting {schema.width} features as input"
+        )
+    return range(width)
+
+
+def _listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - 10:,} more" if len(names) > 10 else ""
+    return ", ".join(map(repr, names[:10])) + more

@@ -1,0 +1,126 @@
+"""From a user's input to a Table: for training, which finds the schema, or for a known model."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from hornbeam.data.ingest.cells import rounded_marker
+from hornbeam.data.ingest.columns import Numbers, as_coded, named, naming
+from hornbeam.data.ingest.describing import describe, may_need_offset
+from hornbeam.data.ingest.encoding import Encoded, check_marker, encode
+from hornbeam.data.ingest.frames import Frame, check_distinct, column_name, find_places
+from hornbeam.data.ingest.recoding import narrow
+from hornbeam.data.ingest.sources import ArrayFrame, Sparse, open_source
+from hornbeam.data.ingest.sparse import canonical_rows, encode_sparse, entries_of, with_absent
+from hornbeam.data.limits import check_width
+from hornbeam.data.schema import NUMBER, Column, Schema
+from hornbeam.data.table import DenseTable, Table
+from hornbeam.errors import DataError
+
+_IS_CATEGORICAL = {"c": True, "q": False, "float": False, "int": False, "i": False}
+
+
+def infer(
+    data: Any,
+    *,
+    missing: float | None = math.nan,
+    feature_names: Sequence[Any] | None = None,
+    feature_types: Sequence[str | None] | str | None = None,
+    weight: Any = None,
+) -> tuple[Schema, Table]:
+    """Find what the features are, and read them. Rows of weight zero add no categories."""
+    source, marker = open_source(data), check_marker(missing)
+    check_width(source.width)
+    if not source.width:
+        raise DataError(
+            f"found 0 feature(s) (shape=({source.rows}, 0)) while a minimum of 1 is required."
+        )
+    bare = Schema(source.width, _names(source, feature_names), missing=marker)
+    stated = _stated_types(feature_types, source.width)
+    if isinstance(source, Sparse):
+        schema, table = _infer_sparse(canonical_rows(source.matrix), bare, stated)
+    else:
+        schema, table = _infer_dense(source, bare, stated)
+    return narrow(schema, table, weight)
+
+
+def conform(
+    data: Any, schema: Schema, *, missing: float | None = None, validate_features: bool = True
+) -> Table:
+    """Read input as a model's schema says. A `missing` other than NaN replaces the schema's."""
+    source, marker = open_source(data), check_marker(missing)
+    marker = marker if marker == marker else schema.missing
+    places = find_places(source.names, source.width, schema, validate_features)
+    if isinstance(source, Sparse):
+        return encode_sparse(canonical_rows(source.matrix, places), schema, marker)
+    if isinstance(source, ArrayFrame) and source.is_plain and not schema.columns:
+        return DenseTable(source.matrix, rounded_marker(marker, source.matrix.dtype))
+    columns = [read_feature(source, place, schema, at, marker) for at, place in enumerate(places)]
+    return DenseTable([c.values for c in columns], [c.marker for c in columns])
+
+
+def read_feature(frame: Frame, place: int, schema: Schema, feature: int, missing: float) -> Encoded:
+    try:
+        return encode(frame.column(place), schema.columns.get(feature, NUMBER), missing)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise named(error, f"column {schema.name(feature)!r}") from error
+
+
+def _names(source: Frame | Sparse, given: Sequence[Any] | None) -> tuple[str, ...] | None:
+    if isinstance(given, str):
+        raise DataError("feature_names must be a list of names")
+    names = source.names if given is None else tuple(map(column_name, given))
+    if names is not None:
+        if len(names) != source.width:
+            raise DataError(f"feature_names has {len(names)} names for {source.width} features")
+        check_distinct(names)
+    return names
+
+
+def _stated_types(types: Sequence[str | None] | str | None, width: int) -> dict[int, bool]:
+    """Whether a feature is categorical, for those of which the user has said."""
+    if types is None:
+        return {}
+    types = [types] * width if isinstance(types, str) else list(types)
+    if len(types) != width:
+        raise DataError(f"feature_types has {len(types)} entries for {width} features")
+    for kind in set(types) - {None, *_IS_CATEGORICAL}:
+        raise DataError(f"feature_types may hold {', '.join(_IS_CATEGORICAL)}, but not {kind!r}")
+    return {at: _IS_CATEGORICAL[kind] for at, kind in enumerate(types) if kind is not None}
+
+
+def _with_columns(bare: Schema, columns: dict[int, Column]) -> Schema:
+    special = {feature: column for feature, column in columns.items() if column is not NUMBER}
+    return Schema(bare.width, bare.names, special, bare.missing)
+
+
+def _infer_dense(frame: Frame, bare: Schema, stated: dict[int, bool]) -> tuple[Schema, Table]:
+    is_plain = isinstance(frame, ArrayFrame) and frame.is_plain and not any(stated.values())
+    if isinstance(frame, ArrayFrame) and is_plain and not may_need_offset(frame.matrix):
+        return bare, DenseTable(frame.matrix, rounded_marker(bare.missing, frame.matrix.dtype))
+    columns, read = {}, []
+    for feature in range(frame.width):
+        with naming(f"column {bare.name(feature)!r}"):
+            raw = frame.column(feature)
+            if stated.get(feature):
+                raw = as_coded(raw)
+            columns[feature] = describe(raw, bare.missing, stated.get(feature))
+            read.append(encode(raw, columns[feature], bare.missing))
+    table = DenseTable([c.values for c in read], [c.marker for c in read])
+    return _with_columns(bare, columns), table
+
+
+def _infer_sparse(matrix: Any, bare: Schema, stated: dict[int, bool]) -> tuple[Schema, Table]:
+    special = {feature for feature, is_categorical in stated.items() if is_categorical}
+    if may_need_offset(matrix.data):
+        special.update(np.unique(matrix.indices[np.abs(matrix.data) > 2.0**52]).tolist())
+    columns = {}
+    for feature, entries in entries_of(matrix, special):
+        stored = matrix.data[entries]
+        raw = Numbers(with_absent(stored, 0) if len(entries) < matrix.shape[0] else stored)
+        with naming(f"column {bare.name(feature)!r}"):
+            columns[feature] = describe(raw, bare.missing, stated.get(feature))
+    schema = _with_columns(bare, columns)
+    return schema, encode_sparse(matrix, schema, bare.missing)

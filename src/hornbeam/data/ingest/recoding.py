@@ -1,0 +1,137 @@
+"""From a table in one schema to the same data in another."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hornbeam.data.ingest.cells import mismatch, rounded_marker
+from hornbeam.data.ingest.columns import Coded, Numbers, Raw, naming, used_places
+from hornbeam.data.ingest.encoding import Encoded, encode, shifted
+from hornbeam.data.ingest.frames import find_places
+from hornbeam.data.ingest.sparse import canonical_rows, entries_of, table_of, with_absent
+from hornbeam.data.ingest.vectors import read_weights
+from hornbeam.data.schema import NUMBER, Column, Schema
+from hornbeam.data.table import DenseTable, SparseTable, Table
+
+
+def recode(table: Table, its: Schema, wanted: Schema, *, validate_features: bool = True) -> Table:
+    """The table that `conform` would have made of the same input."""
+    if its is wanted or its == wanted:
+        return table
+    places = find_places(its.names, its.width, wanted, validate_features)
+    missing = wanted.missing if math.isnan(its.missing) else math.nan  # its own is applied
+    if isinstance(table, SparseTable):
+        return _recode_sparse(table, its, wanted, places, missing)
+    if isinstance(places, range) and its.columns == wanted.columns:
+        if math.isnan(missing):
+            return table
+        if table.matrix is not None and not its.columns:
+            return DenseTable(table.matrix, rounded_marker(missing, table.matrix.dtype))
+    columns = [
+        _recode_column(_stored(table, place), its.columns.get(place, NUMBER), wanted, at, missing)
+        for at, place in enumerate(places)
+    ]
+    return DenseTable([c.values for c in columns], [c.marker for c in columns])
+
+
+def narrow(schema: Schema, table: Table, weight: Any) -> tuple[Schema, Table]:
+    """Forget the categories that only rows of weight zero hold."""
+    features = [feature for feature in schema.columns if schema.is_categorical(feature)]
+    if weight is None or not features:
+        return schema, table
+    counted = read_weights(weight, table.rows) > 0
+    if counted.all():
+        return schema, table
+    columns, kept = dict(schema.columns), table.take(np.flatnonzero(counted))
+    if isinstance(kept, DenseTable):
+        held = {feature: _stored(kept, feature) for feature in features}
+    else:
+        entries = entries_of(kept.matrix, features)
+        held = {feature: _stored_sparsely(kept, feature, at) for feature, at in entries}
+    for feature, values in held.items():
+        column = columns[feature]
+        used = used_places(_codes(values), len(column.categories))
+        columns[feature] = dataclasses.replace(
+            column,
+            categories=tuple(column.categories[code] for code in used),
+            source_codes=column.source_codes and tuple(column.source_codes[c] for c in used),
+        )
+    narrowed = dataclasses.replace(schema, columns=columns)
+    return narrowed, recode(table, schema, narrowed)
+
+
+def _stored(table: DenseTable, feature: int) -> Encoded:
+    source = table._source
+    values = source[:, feature] if isinstance(source, np.ndarray) else source[feature]
+    return Encoded(values, table.marker[feature])
+
+
+def _stored_sparsely(table: SparseTable, feature: int, entries: NDArray[np.intp]) -> Encoded:
+    absent = table.absent[feature] if len(entries) < table.rows else np.nan
+    return Encoded(with_absent(table.value[entries], absent))
+
+
+def _codes(stored: Encoded) -> NDArray[np.signedinteger[Any]]:
+    if stored.values.dtype.kind == "i" and stored.marker == -1:
+        return stored.values
+    return np.nan_to_num(stored.floats(), nan=-1).astype(np.int32)
+
+
+def _recode_column(
+    stored: Encoded, its: Column, schema: Schema, feature: int, missing: float
+) -> Encoded:
+    wanted = schema.columns.get(feature, NUMBER)
+    if its == wanted and math.isnan(missing):
+        return stored
+    with naming(f"column {schema.name(feature)!r}"):
+        if its.kind == "category":
+            return encode(_categories_as_given(stored, its, wanted), wanted, missing)
+        if its is NUMBER or its == NUMBER:
+            hidden = None if math.isnan(stored.marker) else np.isnan(stored.floats())
+            return encode(Numbers(stored.values, hidden), wanted, missing)
+        values = stored.floats()
+        if its.kind == wanted.kind:
+            if its.kind == "number":
+                values[shifted(values, its.offset) == missing] = np.nan
+            return Encoded(shifted(values, its.offset - wanted.offset))
+        distinct, codes = np.unique(values, return_inverse=True)
+        if its.kind != "number" and not np.isnan(values).all():
+            raise mismatch(f"a {its.kind} column", wanted.kind if wanted.offset else "other values")
+        whole = [None if value != value else int(value) + its.offset for value in distinct]
+        return encode(Coded(codes, whole), wanted, missing)
+
+
+def _categories_as_given(stored: Encoded, its: Column, wanted: Column) -> Raw:
+    codes = _codes(stored)
+    if wanted.match == "code" and its.source_codes is not None:
+        return Coded(np.array([*its.source_codes, -1]).take(codes), (), declared=True)
+    if wanted.match != "value" and its.source_codes is None and its.families <= {"number"}:
+        return Numbers(np.array([*its.categories, np.nan], np.float64).take(codes))
+    return Coded(codes, its.categories)
+
+
+def _recode_sparse(
+    table: SparseTable, its: Schema, wanted: Schema, places: Sequence[int], missing: float
+) -> SparseTable:
+    columns = dict(its.columns)
+    if not isinstance(places, range):
+        table = SparseTable(canonical_rows(table.matrix, places), table.absent[list(places)])
+        columns = {at: columns[place] for at, place in enumerate(places) if place in columns}
+    special = columns.keys() | wanted.columns.keys()
+    values, absent = table.value, table.absent.copy()
+    if special or not math.isnan(missing):
+        markers = [missing, rounded_marker(missing, np.dtype(np.float32))]
+        values = np.where(np.isin(values, markers), np.nan, values)
+        absent[absent == missing] = np.nan
+    for feature, entries in entries_of(table.matrix, special):
+        stored = _stored_sparsely(table, feature, entries)
+        if wanted.absent_is_missing:
+            stored.values[-1] = np.nan
+        read = _recode_column(stored, columns.get(feature, NUMBER), wanted, feature, missing)
+        floats = read.floats()
+        values[entries], absent[feature] = floats[:-1], floats[-1]
+    return table_of(table.matrix, values, np.nan if wanted.absent_is_missing else absent)

@@ -1,0 +1,104 @@
+"""One row read as a model's schema says, in microseconds."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hornbeam.data.ingest.cells import read_cell, rounded_marker
+from hornbeam.data.ingest.columns import named
+from hornbeam.data.ingest.frames import Frame, column_name, find_places
+from hornbeam.data.ingest.reading import conform, read_feature
+from hornbeam.data.ingest.sources import is_instance, open_source
+from hornbeam.data.schema import NUMBER, Schema
+from hornbeam.errors import DataError
+
+_PLAIN = frozenset((float, int, bool, np.float64, np.float32, np.int64, np.int32, np.bool_))
+_KEYS = frozenset((str, int))
+
+
+class RowReader:
+    """Gives what `conform` gives for the same row. Safe to share between threads."""
+
+    def __init__(self, schema: Schema) -> None:
+        self._schema = schema
+        self._has_marker = schema.missing == schema.missing
+        # A cell does not say how wide it was stored.
+        self._markers = (schema.missing, rounded_marker(schema.missing, np.dtype(np.float32)))
+        # Per feature, the codes that can be looked up directly; None for a plain number.
+        self._codes: dict[int, Mapping[Any, int]] = {
+            feature: column.codes if column.match == "value" else {}
+            for feature, column in schema.columns.items()
+        }
+        # A frame's cell is not enough for these: they depend on the type of its column.
+        self._by_column = {
+            feature
+            for feature, column in schema.columns.items()
+            if column.kind in ("datetime", "duration") or column.match != "value"
+        }
+        self._last_match: tuple[Any, Sequence[int]] = (None, ())
+
+    def read(self, x: Any, validate_features: bool = True) -> NDArray[np.float64]:
+        """An array, sequence, dict, Series or one-row table, as float64 (width,)."""
+        if type(x) is np.ndarray and x.dtype.kind in "biuf" and x.size == self._schema.width:
+            if x.ndim == 1 or x.shape[:-1] == (1,):
+                return self._read_numbers(x.reshape(-1))
+        elif isinstance(x, dict | Mapping):
+            return self._read_named(tuple(x), list(x.values()), validate_features)
+        elif isinstance(x, list | tuple) and not (len(x) == 1 and np.ndim(x[0])):
+            if not (len(x) == 1 and isinstance(x[0], Mapping)):
+                return self._read_named(None, x, validate_features)
+        elif is_instance(x, "pandas", "Series"):
+            is_bare = is_instance(x.index, "pandas", "RangeIndex")
+            names = None if is_bare else tuple(x.index.tolist())
+            return self._read_named(names, x.tolist(), validate_features)
+        elif is_instance(x, "polars", "Series"):
+            return self._read_named(None, x.to_list(), validate_features)
+        if getattr(x, "ndim", 2) == 1 and getattr(x.dtype, "names", None) is None:
+            x = x.reshape(1, -1)
+        source = open_source(x)
+        if source.rows != 1:
+            raise DataError(f"expected one row, got {source.rows}")
+        cells = source.first_row() if isinstance(source, Frame) else None
+        if cells is None:
+            return conform(x, self._schema, validate_features=validate_features).to_numpy()[0]
+        return self._read_named(source.names, cells, validate_features, source)
+
+    def _read_numbers(self, values: NDArray[Any]) -> NDArray[np.float64]:
+        row = values.astype(np.float64)
+        marker = rounded_marker(self._schema.missing, values.dtype)
+        if self._has_marker:
+            row[row == marker] = np.nan
+        for feature in self._codes:
+            row[feature] = self._read_cell(values.item(feature), feature, marker)
+        return row
+
+    def _read_named(
+        self, labels: Any, cells: Sequence[Any], validate_features: bool, frame: Any = None
+    ) -> NDArray[np.float64]:
+        key, (last_key, places) = (labels, len(cells), validate_features), self._last_match
+        if key != last_key:
+            names = None if labels is None else tuple(map(column_name, labels))
+            places = find_places(names, len(cells), self._schema, validate_features)
+            self._last_match = key, places
+        row, special, missing = [], self._codes, self._schema.missing
+        for feature, place in enumerate(places):
+            cell = cells[place]
+            if feature not in special and type(cell) in _PLAIN:
+                row.append(np.nan if self._has_marker and float(cell) in self._markers else cell)
+            elif frame is not None and feature in self._by_column:
+                row.append(read_feature(frame, place, self._schema, feature, missing).floats()[0])
+            else:
+                row.append(self._read_cell(cell, feature, missing))
+        return np.array(row, np.float64)
+
+    def _read_cell(self, cell: Any, feature: int, missing: float) -> float:
+        if type(cell) in _KEYS and feature in self._codes:
+            code = self._codes[feature].get(cell)
+            if code is not None:
+                return code
+        try:
+            return read_cell(cell, self._schema.columns.get(feature, NUMBER), missing)
+        except (TypeError, ValueError, OverflowError) as error:
+            raise named(error, f"column {self._schema.name(feature)!r}") from error
