@@ -50,7 +50,8 @@ class Forest:
     def empty(cls, leaf_width: int = 1) -> "Forest":
         arrays: dict[str, Any] = {name: np.zeros(1, dtype) for name, dtype in _START_TYPES.items()}
         arrays |= {name: np.zeros(0, dtype) for name, dtype in _ITEM_TYPES.items()}
-        return cls(**arrays | {"value": np.zeros((0, leaf_width))})
+        arrays["value"] = np.zeros((0, leaf_width))
+        return cls(**arrays)
 
     @classmethod
     def join(cls, parts: Sequence["Forest"]) -> "Forest":

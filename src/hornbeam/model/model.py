@@ -26,6 +26,8 @@ class Model:
     attributes: Mapping[str, str] = dataclasses.field(default_factory=dict)
     # Per evaluation set and metric, the score after each round.
     history: Mapping[str, Mapping[str, list[float]]] = dataclasses.field(default_factory=dict)
+    # Features with a split between training values that float32 cannot tell apart.
+    finer_than_float32: tuple[int, ...] = ()
 
     @property
     def outputs(self) -> int:

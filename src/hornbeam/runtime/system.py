@@ -1,8 +1,9 @@
 """Atomics, sleeping and calls by address, for compiled code."""
 
+import contextlib
 import ctypes
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from llvmlite import binding, ir
@@ -144,7 +145,8 @@ class PythonTask:
 
         def call(result: int, exception: int, state: int, item: int, thread: int) -> int:
             try:
-                function(item)
+                if self.error is None:
+                    function(item)
             except BaseException as error:  # noqa: BLE001 - it cannot cross compiled code
                 self.error = error
                 return 1
@@ -152,3 +154,14 @@ class PythonTask:
 
         self._callback = self._prototype(call)
         self.address = ctypes.cast(self._callback, ctypes.c_void_p).value or 0
+
+    @contextlib.contextmanager
+    def raising(self) -> Iterator[None]:
+        """Raise the function's own error in place of the failure that compiled code reports."""
+        try:
+            yield
+        except RuntimeError:
+            error, self.error = self.error, None
+            if error is None:
+                raise
+            raise error from None

@@ -17,6 +17,7 @@ from hornbeam.runtime.jit import Task, helper, kernel
 from hornbeam.runtime.spans import I64, I64x2, aligned
 from hornbeam.runtime.structs import Address, Struct
 from hornbeam.runtime.system import (
+    PythonTask,
     address_of,
     atomic_add,
     atomic_load,
@@ -57,6 +58,12 @@ class Team(Struct):
         """Call `task(state, item, thread)` for each item, and return when all are done."""
         address = task.address() if isinstance(task, Task) else task
         _launch.unchecked(self, address, state.address, count)
+
+    def each(self, function: Callable[[int], None], count: int) -> None:
+        """As `run`, for a Python function of the item that spends its time without the GIL."""
+        python_task = PythonTask(function)
+        with python_task.raising():
+            self.run(python_task.address, self, count)
 
     def _start(self) -> None:
         with self._lock:
@@ -183,6 +190,20 @@ def _relax(spins: int) -> None:
         pause()
     else:
         yield_core()
+
+
+@helper
+def acquire(locks: I64, index: int) -> None:
+    """Take a spin lock, to be held for microseconds."""
+    spins = 0
+    while not compare_and_swap(locks, index, 0, 1):
+        spins += 1
+        _relax(spins)
+
+
+@helper
+def release(locks: I64, index: int) -> None:
+    atomic_swap(locks, index, 0)
 
 
 @helper
