@@ -1,0 +1,57 @@
+"""A forest's splits as compiled code sees them, and the rule for passing one."""
+
+from hornbeam.model.forest import LEAF, Forest
+from hornbeam.runtime.jit import helper
+from hornbeam.runtime.spans import F64, I32, I64, Bools, F64x2
+from hornbeam.runtime.structs import Struct
+
+
+class Nodes(Struct):
+    """The arrays of a `Forest`, not copied. Nodes are numbered across all the trees."""
+
+    tree_start: I64
+    tree_output: I32
+    feature: I32
+    threshold: F64
+    left: I32
+    default_left: Bools
+    value: F64x2
+    category_start: I64
+    categories: I32
+
+    def __init__(self, forest: Forest) -> None:
+        super().__init__(**{name: getattr(forest, name) for name in Nodes._fields})
+
+
+@helper
+def place_of(rising: I32, first: int, stop: int, wanted: int) -> int:
+    """Where `wanted` is in `rising[first:stop]`, or -1."""
+    count = stop - first
+    if count == 0:
+        return -1
+    while count > 1:
+        half = count >> 1
+        first += half if rising[first + half] <= wanted else 0
+        count -= half
+    return first if rising[first] == wanted else -1
+
+
+@helper
+def goes_right(nodes: Nodes, node: int, value: float) -> bool:
+    """Which way a value, a category's code or NaN goes at a split."""
+    if value != value:
+        return not nodes.default_left[node]
+    first, stop = nodes.category_start[node], nodes.category_start[node + 1]
+    if first == stop:
+        return value >= nodes.threshold[node]
+    return place_of(nodes.categories, first, stop, int(value)) >= 0
+
+
+@helper
+def find_leaf(nodes: Nodes, tree: int, row: F64) -> int:
+    """The node at which a row (width,) leaves a tree."""
+    node = root = nodes.tree_start[tree]
+    while nodes.feature[node] != LEAF:
+        feature = nodes.feature[node]
+        node = root + nodes.left[node] + goes_right(nodes, node, row[feature])
+    return node
