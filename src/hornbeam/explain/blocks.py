@@ -1,0 +1,102 @@
+"""What the SHAP kernels share: a block of rows by column, and the way each row goes at a split."""
+
+import numpy as np
+
+from hornbeam.data.table import DenseTable, SparseTable, read_column
+from hornbeam.explain.plan import Plan
+from hornbeam.runtime.jit import helper
+from hornbeam.runtime.spans import F64, I64, F64x2, F64x3
+from hornbeam.runtime.structs import Counter, Struct
+
+
+class Job(Struct):
+    """A call's rows, trees and result. An item of a task is a block of rows."""
+
+    plan: Plan
+    is_sparse: bool
+    dense: DenseTable
+    sparse: SparseTable
+    rows: int
+    block_rows: int
+    first_block: Counter
+    trees: I64  # grouped by output, unless every tree adds to every output
+    first_tree: I64  # per output: its part of `trees`
+    stop_tree: I64
+    result: F64x3  # (rows, outputs, cells), all zero at first
+    values: F64x3  # per thread: (columns + 1, block_rows); the last is spare
+    sums: F64x3  # per thread: (columns or more, block_rows), zero between outputs
+
+
+@helper
+def rows_of(job: Job, item: int) -> tuple[int, int]:
+    """A block's first row and its number of rows."""
+    first = (job.first_block + item) * job.block_rows
+    return first, min(job.block_rows, job.rows - first)
+
+
+@helper
+def leaf_place(plan: Plan, output: int) -> int:
+    """Where an output is within a leaf."""
+    return output if plan.mean.shape[1] > 1 else 0
+
+
+@helper
+def read_block(job: Job, first: int, count: int, values: F64x2) -> None:
+    """Fill `values[column, :count]` from the rows that start at `first`."""
+    plan = job.plan
+    if not job.is_sparse:
+        for column in range(len(plan.used)):
+            read_column(job.dense, plan.used[column], first, values[column][:count])
+        return
+    table = job.sparse
+    for column in range(len(plan.used)):
+        for row in range(count):
+            values[column, row] = table.absent[plan.used[column]]
+    for row in range(count):
+        for entry in range(table.row_start[first + row], table.row_start[first + row + 1]):
+            column = plan.column[table.feature[entry]]
+            if column >= 0:
+                values[column, row] = table.value[entry]
+
+
+@helper
+def write_block(job: Job, first: int, count: int, output: int, sums: F64x2) -> None:
+    """Add each column's sums to the result."""
+    used = job.plan.used
+    for row in range(count):
+        cells = job.result[first + row, output]
+        for column in range(len(used)):
+            cells[used[column]] += sums[column, row]
+
+
+@helper(inline=True)
+def goes_right(plan: Plan, node: int, value: float) -> bool:
+    if value != value:
+        return not plan.default_left[node]
+    low, stop = plan.category_start[node], plan.category_start[node + 1]
+    if low == stop:
+        return value >= plan.threshold[node]
+    count = stop - low
+    while count > 1:
+        half = count >> 1
+        low += half * (plan.categories[low + half] <= value)
+        count -= half
+    return plan.categories[low] == value
+
+
+@helper
+def mark_listed(plan: Plan, node: int, codes: F64, listed: F64, marks: F64) -> None:
+    """Set `marks` to 1 for the codes that a split lists, 0 for others and NaN for missing ones.
+
+    `listed` is zero before and after. It has a place for every code that any split lists, then
+    one for larger codes, then a NaN.
+    """
+    categories = plan.categories[plan.category_start[node] : plan.category_start[node + 1]]
+    for place in range(len(categories)):
+        listed[categories[place]] = 1.0
+    larger = float(len(listed) - 2)
+    for row in range(len(codes)):
+        code = codes[row]
+        marks[row] = listed[np.int64(min(code, larger) if code >= 0 else larger + 1)]
+    for place in range(len(categories)):
+        listed[categories[place]] = 0.0

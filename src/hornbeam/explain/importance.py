@@ -1,0 +1,25 @@
+"""How much the trees use each feature."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hornbeam.errors import ParameterError
+from hornbeam.model.forest import LEAF
+from hornbeam.model.model import Model
+
+KINDS = ("weight", "gain", "cover", "total_gain", "total_cover")
+
+
+def importance(model: Model, kind: str, rounds: range | None = None) -> NDArray[np.float64]:
+    """Per feature: its number of splits (`weight`), or their mean or total gain or cover."""
+    if kind not in KINDS:
+        raise ParameterError(f"importance_type must be one of {', '.join(KINDS)}, not {kind!r}")
+    forest = model.forest.take_rounds(model.default_rounds if rounds is None else rounds)
+    splits = forest.feature != LEAF
+    features, width = forest.feature[splits], model.schema.width
+    counts = np.bincount(features, minlength=width).astype(np.float64)
+    if kind == "weight":
+        return counts
+    amounts = forest.gain if kind.endswith("gain") else forest.cover
+    totals = np.bincount(features, amounts[splits], width).astype(np.float64)
+    return totals if kind.startswith("total") else totals / np.maximum(counts, 1)

@@ -1,0 +1,205 @@
+"""What the SHAP kernels need to know about a forest, worked out once.
+
+Splits are listed tree by tree in depth-first order. A node's *slot* is `2 * level + side`, where
+the left side is 0: a walk holds one pair of siblings per level, so slots index its working memory.
+A *column* is a feature's place among those that the forest uses.
+"""
+
+import functools
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hornbeam.model.forest import LEAF, Forest, starts_of
+from hornbeam.runtime.jit import helper, kernel, task
+from hornbeam.runtime.spans import F64, I32, I64, Bools, F64x2, I32x2, I64x2, round_up
+from hornbeam.runtime.structs import Struct
+from hornbeam.runtime.team import Team
+
+# A split's integers. EARLIER is the slot by which its path left the nearest split above it on the
+# same feature, or 0.
+NODE, LEFT_CHILD, COLUMN, SLOT, EARLIER, FLAGS = range(6)
+LEFT_IS_LEAF, RIGHT_IS_LEAF, MISSING_GOES_LEFT, HAS_CATEGORIES = 1, 2, 4, 8
+BOTH_ARE_LEAVES = LEFT_IS_LEAF | RIGHT_IS_LEAF
+# Its reals. SHARE is the part of its cover that goes left; REACH, the product of the shares that
+# its path took at earlier splits on the same feature.
+THRESHOLD, SHARE, REACH = range(3)
+
+POINTS = 8  # quadrature points that one walk of a tree carries
+
+
+class Plan(Struct):
+    tree_start: I64
+    feature: I32
+    threshold: F64
+    left: I32
+    default_left: Bools
+    cover: F64
+    value: F64x2
+    category_start: I64
+    categories: I32
+
+    mean: F64x2  # (nodes, leaf width): the cover-weighted mean of the leaves at or under a node
+    used: I64  # per column: its feature
+    column: I32  # per feature: its column, or -1
+    split_start: I64  # (trees + 1,)
+    integers: I32x2  # (splits, 6)
+    reals: F64x2  # (splits, 3)
+    depth: I64  # per tree
+    distinct: I64  # per tree: the most features on one path
+    rule_start: I64  # per tree: where its quadrature rule is in `abscissa` and `weight`,
+    rule_size: I64  # and how many points it has
+    abscissa: F64
+    weight: F64
+
+    def __init__(self, forest: Forest, width: int, team: Team) -> None:
+        borrowed = {name: array for name, array in vars(forest).items() if name in self._fields}
+        super().__init__(**borrowed)
+        is_used = np.zeros(width + 1, np.bool_)
+        _mark_used(forest.feature, is_used)
+        self.used = np.flatnonzero(is_used[1:])
+        self.column = np.full(width, -1, np.int32)
+        self.column[self.used] = np.arange(len(self.used))
+        splits = np.diff(forest.tree_start) // 2
+        self.split_start = starts_of(splits)
+        self.integers = np.empty((self.split_start[-1], 6), np.int32)
+        self.reals = np.empty((self.split_start[-1], 3))
+        self.mean = np.empty_like(forest.value)
+        self.depth, self.distinct = np.zeros((2, forest.trees), np.int64)
+        paths = [_Path(int(splits.max(initial=0)), len(self.used)) for _ in range(team.size)]
+        team.run(_plan_tree, _Planning(plan=self, paths=paths), forest.trees)
+        self.levels = int(self.depth.max(initial=0)) + 1
+        self.category_limit = int(forest.categories.max(initial=-1)) + 1
+        self._choose_rules()
+
+    def _choose_rules(self) -> None:
+        counts, kinds = np.unique(self.distinct, return_inverse=True)
+        sizes = np.array([_points_for(count) for count in counts], np.int64)
+        rules = [_gauss_legendre(size) for size in sizes.tolist()]
+        self.rule_size = sizes[kinds]
+        self.rule_start = starts_of(np.array([rule.shape[1] for rule in rules], np.int64))[kinds]
+        self.abscissa, self.weight = np.hstack([*rules, np.zeros((2, 0))])
+
+
+def _points_for(features: int) -> int:
+    """n / 2 points integrate a path of n features exactly.
+
+    Each factor of the integrand lies in [0, 1], so with p points the error is about
+    exp(-4 p^2 / n). On very long paths that falls below rounding error sooner.
+    """
+    return min((features + 1) // 2, math.ceil(3.5 * math.sqrt(features)))
+
+
+@functools.cache
+def _gauss_legendre(size: int) -> NDArray[np.float64]:
+    """Points in (0, 1) over their weights, padded to whole vectors."""
+    rule = np.full((2, round_up(size, POINTS)), 0.5)
+    if size:
+        points, weights = np.polynomial.legendre.leggauss(size)
+        rule[:, :size] = (points + 1) / 2, weights / 2
+    return rule
+
+
+@kernel
+def _mark_used(feature: I32, is_used: Bools) -> None:
+    for node in range(len(feature)):
+        is_used[feature[node] + 1] = True
+
+
+_SPLIT, _SHADOWED, _DISTINCT = range(3)
+
+
+class _Path(Struct):
+    waiting: I64x2  # a stack of (node, slot)
+    open: I64x2  # per level: its split, the `latest` that it replaced, and the features so far
+    latest: I64  # per column: one more than the level of the lowest open split on it, or 0
+
+    def __init__(self, splits: int, columns: int) -> None:
+        super().__init__(
+            waiting=np.empty((splits + 2, 2), np.int64),
+            open=np.empty((splits + 1, 3), np.int64),
+            latest=np.zeros(columns + 16, np.int64),  # padded: threads share no cache line
+        )
+
+
+class _Planning(Struct):
+    plan: Plan
+    paths: list[_Path]
+
+
+@helper
+def _left_share(plan: Plan, left: int) -> float:
+    """Where no training weight came, either side is taken to be as likely."""
+    here, there = max(plan.cover[left], 0.0), max(plan.cover[left + 1], 0.0)
+    return here / (here + there) if 0.0 < here + there < np.inf else 0.5
+
+
+@helper
+def _describe(plan: Plan, split: int, root: int, node: int, slot: int) -> None:
+    integers, left = plan.integers[split], root + plan.left[node]
+    integers[NODE], integers[LEFT_CHILD], integers[SLOT] = node, left, slot
+    integers[COLUMN] = plan.column[plan.feature[node]]
+    integers[FLAGS] = (
+        LEFT_IS_LEAF * (plan.feature[left] == LEAF)
+        + RIGHT_IS_LEAF * (plan.feature[left + 1] == LEAF)
+        + MISSING_GOES_LEFT * plan.default_left[node]
+        + HAS_CATEGORIES * (plan.category_start[node + 1] > plan.category_start[node])
+    )
+    plan.reals[split, THRESHOLD] = plan.threshold[node]
+    plan.reals[split, SHARE] = _left_share(plan, left)
+
+
+@helper
+def _open(plan: Plan, path: _Path, split: int, level: int) -> None:
+    """Put a split on the path, and link it to the last one there on the same feature."""
+    column = plan.integers[split, COLUMN]
+    below = path.latest[column]
+    path.latest[column] = level + 1
+    path.open[level, _SPLIT], path.open[level, _SHADOWED] = split, below
+    path.open[level, _DISTINCT] = (path.open[level - 1, _DISTINCT] if level else 0) + (below == 0)
+    slot, reach = 0, 1.0
+    if below:
+        earlier = plan.reals[path.open[below - 1, _SPLIT]]
+        slot = plan.integers[path.open[below, _SPLIT], SLOT]
+        reach = earlier[REACH] * abs((slot & 1) - earlier[SHARE])
+    plan.integers[split, EARLIER], plan.reals[split, REACH] = slot, reach
+
+
+@helper
+def _close(plan: Plan, path: _Path, level: int) -> None:
+    split = path.open[level, _SPLIT]
+    integers, share, mean = plan.integers[split], plan.reals[split, SHARE], plan.mean
+    path.latest[integers[COLUMN]] = path.open[level, _SHADOWED]
+    node, left = integers[NODE], integers[LEFT_CHILD]
+    for output in range(mean.shape[1]):
+        mean[node, output] = share * mean[left, output] + (1 - share) * mean[left + 1, output]
+
+
+@task
+def _plan_tree(planning: _Planning, tree: int, thread: int) -> None:
+    plan, path = planning.plan, planning.paths[thread]
+    root, split, waiting = plan.tree_start[tree], plan.split_start[tree], path.waiting
+    for node in range(root, plan.tree_start[tree + 1]):
+        for output in range(plan.mean.shape[1]):
+            plan.mean[node, output] = plan.value[node, output]
+    waiting[0, 0], waiting[0, 1] = root, 0
+    count, levels, depth, distinct = int(plan.feature[root] != LEAF), 0, 0, 0
+    while count or levels:
+        slot = waiting[count - 1, 1] if count else 0
+        if levels > slot >> 1:
+            levels -= 1
+            _close(plan, path, levels)
+            continue
+        count -= 1
+        _describe(plan, split, root, waiting[count, 0], slot)
+        _open(plan, path, split, levels)
+        distinct = max(distinct, path.open[levels, _DISTINCT])
+        levels += 1
+        depth = max(depth, levels)
+        for side in range(1, -1, -1):
+            child = plan.integers[split, LEFT_CHILD] + side
+            waiting[count, 0], waiting[count, 1] = child, 2 * levels + side
+            count += plan.feature[child] != LEAF
+        split += 1
+    plan.depth[tree], plan.distinct[tree] = depth, distinct

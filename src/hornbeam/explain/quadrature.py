@@ -1,0 +1,306 @@
+"""Exact path-dependent SHAP values and interaction values, with rows in the SIMD lanes.
+
+Let each feature be known with chance t, and let F be the tree's expected output when an unknown
+feature follows the cover. A feature's SHAP value is the integral over t of F's derivative in that
+feature's own chance; a pair's interaction is half the integral of the mixed derivative. F is a
+polynomial, so a few Gauss-Legendre points give both exactly.
+
+At one t the tree is a Markov chain. At a split whose cover goes left with share z,
+
+    chance of going left = z + trust * surprise
+    surprise = (1 if the row goes left else 0) - z, or 0 if the row left this path at an earlier
+               split on the same feature
+    trust    = t / (t + (1 - t) * reach), the chance that the feature is known, having come here
+
+The walk down multiplies out each node's chance of being visited, the walk up averages the leaves,
+and the split adds `chance * d(trust)/dt * surprise * (left mean - right mean)` to its feature.
+Nothing is divided by a cover, and the cost per split is a few operations per point.
+"""
+
+import numpy as np
+
+from hornbeam.explain.blocks import (
+    Job,
+    leaf_place,
+    mark_listed,
+    read_block,
+    rows_of,
+    write_block,
+)
+from hornbeam.explain.plan import (
+    BOTH_ARE_LEAVES,
+    COLUMN,
+    EARLIER,
+    FLAGS,
+    HAS_CATEGORIES,
+    LEFT_CHILD,
+    LEFT_IS_LEAF,
+    MISSING_GOES_LEFT,
+    NODE,
+    POINTS,
+    REACH,
+    RIGHT_IS_LEAF,
+    SHARE,
+    SLOT,
+    THRESHOLD,
+    Plan,
+)
+from hornbeam.runtime.jit import helper, kernel, task
+from hornbeam.runtime.simd import load, select, splat, store
+from hornbeam.runtime.spans import F64, I64, F64x2, I32x2, aligned, clear
+from hornbeam.runtime.structs import Counter, Struct
+from hornbeam.runtime.vectors import Vector
+
+LANES = 16  # a block's rows are a multiple of this
+
+
+class Walk(Struct):
+    """One thread's working memory. A slot's cells run by group of rows, then point, then row."""
+
+    plan: Plan
+    values: F64x2
+    sums: F64x2  # a row per column, then a row per pair
+    pair: I32x2  # (columns, columns): the pair's row of `sums`
+    cells: F64x2  # per slot: the node's chance, replaced by its mean once it is finished
+    slopes: F64x2  # per slot: the derivative of the log of the chance of its edge
+    terms: F64  # what the split being finished adds at each point
+    followed: F64x2  # (slots, rows): 1 if the row took every edge on the parent's feature
+    surprise: F64x2  # (levels, rows)
+    trust: F64x2  # (levels, 2 * POINTS): at each point, and then its derivative at each
+    open: I64  # per level: the split on the path
+    listed: F64
+    rows: Counter
+    points: Counter
+    rule: Counter
+    place: Counter
+
+    def __init__(self, job: Job, thread: int, pair: I32x2 | None) -> None:
+        plan, rows = job.plan, job.block_rows
+        slots = 2 * plan.levels
+        super().__init__(
+            plan=plan,
+            values=job.values[thread],
+            sums=job.sums[thread],
+            cells=aligned((slots, POINTS * rows + LANES), np.float64),
+            followed=aligned((slots, rows), np.float64),
+            surprise=aligned((plan.levels, rows), np.float64),
+            trust=aligned((plan.levels, 2 * POINTS), np.float64),
+            open=np.zeros(plan.levels + 16, np.int64),
+            listed=np.zeros(plan.category_limit + 2),
+        )
+        self.followed[0], self.listed[-1] = 1.0, np.nan
+        if pair is not None:
+            self.pair = pair
+            self.slopes = aligned(self.cells.shape, np.float64)
+            self.terms = aligned(POINTS * rows, np.float64)
+
+
+class Walks(Struct):
+    job: Job
+    walks: list[Walk]
+    pairs: I32x2  # (pairs, 2) columns
+
+
+@helper(inline=True)
+def _prepare(walk: Walk, split: int) -> tuple[F64, float]:
+    """Work out a split's trust. Return the rows' values, and what those that go left are under."""
+    plan = walk.plan
+    integers, reach = plan.integers[split], plan.reals[split, REACH]
+    level = integers[SLOT] >> 1
+    walk.open[level] = split
+    known = load(plan.abscissa, walk.rule, POINTS)
+    scale = 1.0 / (known + (1.0 - known) * reach)
+    store(walk.trust[level], 0, known * scale)
+    store(walk.trust[level], POINTS, reach * scale * scale)
+    values = walk.values[integers[COLUMN]]
+    if integers[FLAGS] & HAS_CATEGORIES:
+        marks = walk.values[len(walk.values) - 1]
+        mark_listed(plan, integers[NODE], values[: walk.rows], walk.listed, marks)
+        return marks, 0.5
+    return values, plan.reals[split, THRESHOLD]
+
+
+@helper(inline=True)
+def _going_left(values: Vector, threshold: float, flags: int, followed: Vector) -> Vector:
+    if flags & MISSING_GOES_LEFT:
+        return select(values >= threshold, 0.0, followed)
+    return select(values < threshold, followed, 0.0)
+
+
+@helper(inline=True)
+def _descend(walk: Walk, split: int, values: F64, threshold: float, with_pairs: bool) -> None:
+    """Give each child its chance or, if it is a leaf, its value."""
+    plan, points = walk.plan, walk.points
+    integers, share = plan.integers[split], plan.reals[split, SHARE]
+    slot, flags, child = integers[SLOT], integers[FLAGS], integers[LEFT_CHILD]
+    below, trust = (slot | 1) + 1, walk.trust[slot >> 1]
+    here, left, right = walk.cells[slot], walk.cells[below], walk.cells[below + 1]
+    earlier, surprises = walk.followed[integers[EARLIER]], walk.surprise[slot >> 1]
+    for row in range(0, walk.rows, LANES):
+        followed = load(earlier, row, LANES)
+        goes_left = _going_left(load(values, row, LANES), threshold, flags, followed)
+        store(walk.followed[below], row, goes_left)
+        store(walk.followed[below + 1], row, followed - goes_left)
+        surprise = goes_left - share * followed
+        store(surprises, row, surprise)
+        for point in range(points):
+            at = row * points + point * LANES
+            leftward, chance = share + trust[point] * surprise, load(here, at, LANES)
+            rightward = 1.0 - leftward
+            store(left, at, chance * leftward)
+            store(right, at, chance * rightward)
+            if with_pairs:
+                slope = trust[POINTS + point] * surprise
+                store(walk.slopes[below], at, select(leftward != 0, slope / leftward, 0.0))
+                store(walk.slopes[below + 1], at, select(rightward != 0, -slope / rightward, 0.0))
+    if flags & (LEFT_IS_LEAF | RIGHT_IS_LEAF):
+        side = (flags & RIGHT_IS_LEAF) >> 1
+        leaf = splat(plan.mean[child + side, walk.place], LANES)
+        for at in range(0, walk.rows * points, LANES):
+            store(walk.cells[below + side], at, leaf)
+
+
+@helper(inline=True)
+def _finish_twig(walk: Walk, split: int, values: F64, threshold: float, with_pairs: bool) -> None:
+    """Both passes at once for a split into two leaves, as about half of all splits are."""
+    plan, points = walk.plan, walk.points
+    integers, share = plan.integers[split], plan.reals[split, SHARE]
+    slot, flags, child = integers[SLOT], integers[FLAGS], integers[LEFT_CHILD]
+    here, trust, sums = walk.cells[slot], walk.trust[slot >> 1], walk.sums[integers[COLUMN]]
+    earlier, right = walk.followed[integers[EARLIER]], plan.mean[child + 1, walk.place]
+    gap = plan.mean[child, walk.place] - right
+    mean = right + share * gap
+    for row in range(0, walk.rows, LANES):
+        followed = load(earlier, row, LANES)
+        goes_left = _going_left(load(values, row, LANES), threshold, flags, followed)
+        shift, total = (goes_left - share * followed) * gap, splat(0.0, LANES)
+        for point in range(points):
+            at = row * points + point * LANES
+            term = trust[POINTS + point] * load(here, at, LANES)
+            total += term
+            store(here, at, mean + trust[point] * shift)
+            if with_pairs:
+                store(walk.terms, at, term * shift)
+        store(sums, row, load(sums, row, LANES) + total * shift)
+
+
+@helper(inline=True)
+def _finish(walk: Walk, level: int, with_pairs: bool) -> None:
+    """Credit an open split whose children are finished, and replace its chance by its mean."""
+    plan, points, split = walk.plan, walk.points, walk.open[level]
+    integers, share = plan.integers[split], plan.reals[split, SHARE]
+    trust, sums, surprises = walk.trust[level], walk.sums[integers[COLUMN]], walk.surprise[level]
+    here = walk.cells[integers[SLOT]]
+    left, right = walk.cells[2 * level + 2], walk.cells[2 * level + 3]
+    for row in range(0, walk.rows, LANES):
+        surprise, total = load(surprises, row, LANES), splat(0.0, LANES)
+        for point in range(points):
+            at = row * points + point * LANES
+            right_mean = load(right, at, LANES)
+            gap = load(left, at, LANES) - right_mean
+            term = trust[POINTS + point] * load(here, at, LANES) * gap
+            total += term
+            store(here, at, right_mean + (share + trust[point] * surprise) * gap)
+            if with_pairs:
+                store(walk.terms, at, term * surprise)
+        store(sums, row, load(sums, row, LANES) + total * surprise)
+
+
+@helper
+def _credit_pairs(walk: Walk, level: int) -> None:
+    """Differentiate a split's terms again, in the feature of each split above it."""
+    integers, points, terms = walk.plan.integers, walk.points, walk.terms
+    partners = walk.pair[integers[walk.open[level], COLUMN]]
+    for above in range(level):
+        pair = partners[integers[walk.open[above], COLUMN]]
+        if pair:
+            slopes, sums = walk.slopes[integers[walk.open[above + 1], SLOT]], walk.sums[pair]
+            for row in range(0, walk.rows, LANES):
+                total = load(sums, row, LANES)
+                for point in range(points):
+                    at = row * points + point * LANES
+                    total += load(slopes, at, LANES) * load(terms, at, LANES)
+                store(sums, row, total)
+
+
+@helper(inline=True)
+def _walk_tree(walk: Walk, tree: int, with_pairs: bool) -> None:
+    plan, points = walk.plan, walk.points
+    for row in range(0, walk.rows, LANES):
+        for point in range(points):
+            weight = splat(plan.weight[walk.rule + point], LANES)
+            store(walk.cells[0], row * points + point * LANES, weight)
+    stop = plan.split_start[tree + 1]
+    for split in range(plan.split_start[tree], stop):
+        values, threshold = _prepare(walk, split)
+        if plan.integers[split, FLAGS] & BOTH_ARE_LEAVES != BOTH_ARE_LEAVES:
+            _descend(walk, split, values, threshold, with_pairs)
+            continue
+        _finish_twig(walk, split, values, threshold, with_pairs)
+        level = plan.integers[split, SLOT] >> 1
+        next_level = plan.integers[split + 1, SLOT] >> 1 if split + 1 < stop else 0
+        while True:
+            if with_pairs:
+                _credit_pairs(walk, level)
+            if level == next_level:
+                break
+            level -= 1
+            _finish(walk, level, with_pairs)
+
+
+@helper
+def _write_pairs(walks: Walks, first: int, count: int, output: int, sums: F64x2) -> None:
+    """Each side of a pair gets half; the diagonal keeps the rest of a feature's SHAP value."""
+    job, used = walks.job, walks.job.plan.used
+    side = len(job.plan.column) + 1
+    for row in range(count):
+        cells = job.result[first + row, output]
+        for column in range(len(used)):
+            cells[used[column] * (side + 1)] = sums[column, row]
+        for pair in range(len(walks.pairs)):
+            one, other = used[walks.pairs[pair, 0]], used[walks.pairs[pair, 1]]
+            half = 0.5 * sums[len(used) + pair, row]
+            cells[one * side + other] = cells[other * side + one] = half
+            cells[one * (side + 1)] -= half
+            cells[other * (side + 1)] -= half
+
+
+@task
+def explain_block(walks: Walks, item: int, thread: int, with_pairs: int) -> None:
+    job, walk, plan = walks.job, walks.walks[thread], walks.job.plan
+    first, count = rows_of(job, item)
+    read_block(job, first, count, walk.values)
+    walk.rows = (count + LANES - 1) // LANES * LANES
+    for output in range(len(job.first_tree)):
+        walk.place = leaf_place(plan, output)
+        for place in range(job.first_tree[output], job.stop_tree[output]):
+            tree = job.trees[place]
+            for done in range(0, plan.rule_size[tree], POINTS):
+                walk.rule = plan.rule_start[tree] + done
+                walk.points = min(POINTS, plan.rule_size[tree] - done)
+                _walk_tree(walk, tree, with_pairs != 0)
+        if with_pairs:
+            _write_pairs(walks, first, count, output, walk.sums)
+        else:
+            write_block(job, first, count, output, walk.sums)
+        clear(walk.sums)
+
+
+def find_pairs(plan: Plan) -> tuple[I32x2, I32x2]:
+    """The pairs of columns that share a path: each one's row of sums (else 0), and their list."""
+    columns = len(plan.used)
+    pair = np.zeros((columns, columns), np.int32)
+    _mark_pairs(plan, np.zeros(plan.levels, np.int64), pair)
+    lower, upper = np.nonzero(np.triu(pair, 1))
+    pair[lower, upper] = pair[upper, lower] = columns + np.arange(len(lower))
+    np.fill_diagonal(pair, 0)
+    return pair, np.column_stack([lower, upper]).astype(np.int32)
+
+
+@kernel
+def _mark_pairs(plan: Plan, path: I64, pair: I32x2) -> None:
+    for split in range(len(plan.integers)):
+        level, column = plan.integers[split, SLOT] >> 1, plan.integers[split, COLUMN]
+        path[level] = column
+        for above in range(level):
+            pair[column, path[above]] = pair[path[above], column] = 1
