@@ -7,30 +7,41 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hornbeam.data.ingest.columns import Coded, Numbers, as_coded, first_row, naming, used_places
+from hornbeam.data.ingest.columns import Numbers, Raw, as_coded, naming, used_values
 from hornbeam.data.ingest.sources import open_columns
 from hornbeam.data.limits import MAX_CLASSES
 from hornbeam.data.values import canonical, family, order_key, plain
 from hornbeam.errors import DataError
 
+_SAMPLE = 1 << 16  # a quantity is refused on these first rows, before all its values are listed
 _FEW_CLASSES = 100  # with more, classes of under two rows on average are taken for a quantity
 
 
 def find_classes(y: Any) -> tuple[tuple[Any, ...], NDArray[np.int64]]:
     """The distinct labels in rising order, and each row's place among them."""
-    classes, codes = rank_values(y, "label")
+    raw = _one_column(y, "label")
+    if isinstance(raw, Numbers) and len(raw.values) > _SAMPLE:
+        _rank_classes(Numbers(raw.values[:_SAMPLE], _first(raw.hidden)), len(raw.values))
+    return _rank_classes(raw, len(raw[0]))
+
+
+def _first(hidden: NDArray[np.bool_] | None) -> NDArray[np.bool_] | None:
+    return None if hidden is None else hidden[:_SAMPLE]
+
+
+def _rank_classes(raw: Raw, rows: int) -> tuple[tuple[Any, ...], NDArray[np.int64]]:
+    classes, codes = _rank(raw, "label")
     for code, value in enumerate(classes):
         if family(type(value)) == "number" and not isinstance(canonical(value), int):
             raise DataError(
                 f"Unknown label type: continuous. A classifier needs classes, but the label in row "
                 f"{np.argmax(codes == code)} is {value}; use a regressor to predict a quantity"
             )
-    count = len(classes)
-    if count > MAX_CLASSES or count > max(_FEW_CLASSES, len(codes) / 2):
+    if len(classes) > min(MAX_CLASSES, max(_FEW_CLASSES, rows / 2)):
         raise DataError(
-            f"the label has {count:,} distinct values in {len(codes):,} rows, which is too many "
-            f"for classes (the limit is {MAX_CLASSES:,}, and past {_FEW_CLASSES} one per two "
-            "rows); use a regressor to predict a quantity"
+            f"the label has {len(classes):,} distinct values in {len(codes):,} rows, too many for "
+            f"classes (the limit is {MAX_CLASSES:,}, and past {_FEW_CLASSES} one per two rows); "
+            "use a regressor to predict a quantity"
         )
     return classes, codes
 
@@ -64,24 +75,27 @@ def _class_array(classes: tuple[Any, ...], types: tuple[type, ...]) -> NDArray[A
 
 def rank_values(data: Any, what: str) -> tuple[tuple[Any, ...], NDArray[np.int64]]:
     """One column's distinct values in rising order, and each row's place. None may be missing."""
+    return _rank(_one_column(data, what), what)
+
+
+def _one_column(data: Any, what: str) -> Raw:
     columns = open_columns(data, what)
     if len(columns) != 1:
         raise DataError(f"{what} must have one value per row, not {len(columns)}")
+    return columns[0]
+
+
+def _rank(raw: Raw, what: str) -> tuple[tuple[Any, ...], NDArray[np.int64]]:
     with naming(what):
-        coded = as_coded(columns[0])
-        places = used_places(coded.codes, len(coded.values))
-        found = [plain(coded.values[place]) for place in places]
-    _check_present(coded, places, found, what)
-    is_sorted = isinstance(columns[0], Numbers)
-    distinct = found if is_sorted else sorted(set(found), key=order_key)
-    rank = {value: code for code, value in enumerate(distinct)}
-    lookup = np.zeros(len(coded.values), np.int64)
-    lookup[places] = [rank[value] for value in found]
-    return tuple(distinct), lookup.take(coded.codes)
-
-
-def _check_present(coded: Coded, places: list[int], found: list[Any], what: str) -> None:
-    gaps = [place for place, value in zip(places, found, strict=True) if value is None]
-    if gaps or (coded.codes < 0).any():
-        row = first_row(coded, gaps[0] if gaps else -1)
-        raise DataError(f"the {what} in row {row} is missing (NaN or None)")
+        coded = as_coded(raw)
+        found = {place: plain(value) for place, value in used_values(coded).items()}
+    distinct = set(found.values()) - {None}
+    is_simple = isinstance(raw, Numbers) or set(map(type, distinct)) == {str}
+    ranked = sorted(distinct) if is_simple else sorted(distinct, key=order_key)
+    rank = {value: code for code, value in enumerate(ranked)}
+    lookup = np.full(len(coded.values) + 1, -1, np.int64)
+    lookup[list(found)] = [rank.get(value, -1) for value in found.values()]
+    codes = lookup.take(coded.codes)
+    if len(codes) and codes.min() < 0:
+        raise DataError(f"the {what} in row {codes.argmin()} is missing (NaN or None)")
+    return tuple(ranked), codes

@@ -7,15 +7,38 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hornbeam.data.ingest.cells import read_cell, rounded_marker
-from hornbeam.data.ingest.columns import named
+from hornbeam.data.ingest.columns import EXACT, named
 from hornbeam.data.ingest.frames import Frame, column_name, find_places
-from hornbeam.data.ingest.reading import conform, read_feature
-from hornbeam.data.ingest.sources import is_instance, open_source
+from hornbeam.data.ingest.reading import read_feature, read_source
+from hornbeam.data.ingest.sources import is_instance, is_series, open_source
 from hornbeam.data.schema import NUMBER, Schema
 from hornbeam.errors import DataError
 
-_PLAIN = frozenset((float, int, bool, np.float64, np.float32, np.int64, np.int32, np.bool_))
+_PLAIN = frozenset((float, bool, np.float64, np.float32, np.int64, np.int32, np.bool_))
 _KEYS = frozenset((str, int))
+_ROW_TYPES = (list, tuple, np.ndarray, Mapping)
+
+
+def _as_record(x: Any) -> tuple[tuple[Any, ...] | None, Sequence[Any]] | None:
+    """The labels, if it has any, and the cells of a bare row. None for a table."""
+    if isinstance(x, list | tuple):
+        return None if x and all(isinstance(row, _ROW_TYPES) for row in x) else (None, x)
+    if isinstance(x, np.ndarray):
+        is_row = x.dtype.kind == "O" and x.shape[:-1] in ((), (1,))
+        return (None, np.ravel(x).tolist()) if is_row else None
+    if isinstance(x, dict | Mapping):
+        cells = list(x.values())
+        return None if cells and all(map(_is_column, cells)) else (tuple(x), cells)
+    if is_instance(x, "pandas", "Series"):
+        is_bare = is_instance(x.index, "pandas", "RangeIndex")
+        return None if is_bare else tuple(x.index.tolist()), x.tolist()
+    if hasattr(type(x), "columns") or not is_series(x):
+        return None
+    return None, x.to_pylist() if hasattr(x, "to_pylist") else x.to_list()
+
+
+def _is_column(cell: Any) -> bool:
+    return not isinstance(cell, str | bytes) and hasattr(cell, "__len__")
 
 
 class RowReader:
@@ -23,6 +46,7 @@ class RowReader:
 
     def __init__(self, schema: Schema) -> None:
         self._schema = schema
+        self._shapes = ((schema.width,), (1, schema.width))
         self._has_marker = schema.missing == schema.missing
         # A cell does not say how wide it was stored.
         self._markers = (schema.missing, rounded_marker(schema.missing, np.dtype(np.float32)))
@@ -41,29 +65,20 @@ class RowReader:
 
     def read(self, x: Any, validate_features: bool = True) -> NDArray[np.float64]:
         """An array, sequence, dict, Series or one-row table, as float64 (width,)."""
-        if type(x) is np.ndarray and x.dtype.kind in "biuf" and x.size == self._schema.width:
-            if x.ndim == 1 or x.shape[:-1] == (1,):
-                return self._read_numbers(x.reshape(-1))
-        elif isinstance(x, dict | Mapping):
-            return self._read_named(tuple(x), list(x.values()), validate_features)
-        elif isinstance(x, list | tuple) and not (len(x) == 1 and np.ndim(x[0])):
-            if not (len(x) == 1 and isinstance(x[0], Mapping)):
-                return self._read_named(None, x, validate_features)
-        elif is_instance(x, "pandas", "Series"):
-            is_bare = is_instance(x.index, "pandas", "RangeIndex")
-            names = None if is_bare else tuple(x.index.tolist())
-            return self._read_named(names, x.tolist(), validate_features)
-        elif is_instance(x, "polars", "Series"):
-            return self._read_named(None, x.to_list(), validate_features)
-        if getattr(x, "ndim", 2) == 1 and getattr(x.dtype, "names", None) is None:
+        if type(x) is np.ndarray and x.shape in self._shapes and x.dtype.kind in "biuf":
+            return self._read_numbers(x.reshape(-1))
+        if isinstance(x, list | tuple) and len(x) == 1 and isinstance(x[0], _ROW_TYPES):
+            return self.read(x[0], validate_features)
+        if (record := _as_record(x)) is not None:
+            return self._read_named(*record, validate_features)
+        if isinstance(x, np.ndarray) and x.ndim == 1 and x.dtype.names is None:
             x = x.reshape(1, -1)
-        source = open_source(x)
+        source = open_source(x.reshape(1) if isinstance(x, np.void) else x)
         if source.rows != 1:
             raise DataError(f"expected one row, got {source.rows}")
-        cells = source.first_row() if isinstance(source, Frame) else None
-        if cells is None:
-            return conform(x, self._schema, validate_features=validate_features).to_numpy()[0]
-        return self._read_named(source.names, cells, validate_features, source)
+        if isinstance(source, Frame) and (cells := source.first_row()) is not None:
+            return self._read_named(source.names, cells, validate_features, source)
+        return read_source(source, self._schema, None, validate_features).to_numpy()[0]
 
     def _read_numbers(self, values: NDArray[Any]) -> NDArray[np.float64]:
         row = values.astype(np.float64)
@@ -85,7 +100,8 @@ class RowReader:
         row, special, missing = [], self._codes, self._schema.missing
         for feature, place in enumerate(places):
             cell = cells[place]
-            if feature not in special and type(cell) in _PLAIN:
+            kind = type(cell)
+            if feature not in special and (kind in _PLAIN or (kind is int and abs(cell) < EXACT)):
                 row.append(np.nan if self._has_marker and float(cell) in self._markers else cell)
             elif frame is not None and feature in self._by_column:
                 row.append(read_feature(frame, place, self._schema, feature, missing).floats()[0])

@@ -31,6 +31,7 @@ class Column:
     offset: int = 0  # subtracted from values too large for float64 to tell apart
     match: str = "value"
     spare: bool = False  # codes out of range read as the last category, None, and not as missing
+    blank: bool = False  # a number that training never saw: any other value reads as missing
     # Each category's code in the column it was found in, if that was categorical. Not saved.
     source_codes: tuple[int, ...] | None = dataclasses.field(
         default=None, compare=False, repr=False
@@ -46,7 +47,7 @@ class Column:
 
     def to_json(self) -> dict[str, Any]:
         if self.kind != "category":
-            return {"kind": self.kind, "offset": self.offset}
+            return {"kind": self.kind, "offset": self.offset, "blank": self.blank}
         categories = list(map(value_to_json, self.categories))
         return {
             "kind": self.kind,
@@ -62,7 +63,7 @@ class Column:
         if kind != "category":
             offset = _field(stored, "offset", int)
             _require(-(1 << 63) <= offset < 1 << 64, "a column's offset is out of range")
-            return cls(kind, offset=offset)
+            return cls(kind, offset=offset, blank=_field(stored, "blank", bool))
         match, spare = _field(stored, "match", str), _field(stored, "spare", bool)
         _require(match in MATCHES, "a column has an unknown way to match categories")
         column = cls(kind, tuple(map(_value, _field(stored, "categories", list))), 0, match, spare)
@@ -74,6 +75,7 @@ class Column:
 
 
 NUMBER = Column("number")
+BLANK = Column("number", blank=True)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -90,6 +92,11 @@ class Schema:
     def _compared(self) -> tuple[Any, ...]:
         marker = self.missing if self.missing == self.missing else None
         return self.width, self.names, self.columns, marker, self.absent_is_missing
+
+    @functools.cached_property
+    def is_plain(self) -> bool:
+        """Whether every feature is a number that is taken as it is."""
+        return all(c.kind == "number" and not c.offset for c in self.columns.values())
 
     def name(self, feature: int) -> str:
         return self.names[feature] if self.names else f"f{feature}"

@@ -52,7 +52,10 @@ def make_targets(
     upper_bound: Any = None,
 ) -> Targets:
     """Check and copy what users give: rows first, and with queries a weight per query or row."""
-    query = _read_queries(rows, group, qid)
+    if group is not None and qid is not None:
+        raise DataError("give either group or qid, not both")
+    sizes = None if group is None else _read_sizes(group, rows)
+    query = _read_queries(rows, sizes, qid)
     lower = None if lower_bound is None else _read_bound(lower_bound, rows, "label_lower_bound")
     upper = None if upper_bound is None else _read_bound(upper_bound, rows, "label_upper_bound")
     if lower is not None and upper is not None:
@@ -60,7 +63,7 @@ def make_targets(
     return Targets(
         rows,
         None if label is None else _read_finite(read_numbers(label, "label"), rows, "label"),
-        None if weight is None else _read_row_weights(weight, rows, query),
+        None if weight is None else _read_row_weights(weight, rows, query, sizes),
         None if base_margin is None else _read_margins(base_margin, rows),
         query,
         lower,
@@ -88,31 +91,36 @@ def _read_bound(data: Any, rows: int, what: str) -> NDArray[np.float64]:
     return bound
 
 
-def _read_row_weights(data: Any, rows: int, query: NDArray[np.int64] | None) -> NDArray[np.float64]:
+def _read_row_weights(
+    data: Any, rows: int, query: NDArray[np.int64] | None, sizes: NDArray[np.int64] | None
+) -> NDArray[np.float64]:
     if query is None or not rows or np.isscalar(data):
         return read_weights(data, rows)
     weight, queries = read_weights(data, None), int(query.max()) + 1
+    if sizes is not None and len(weight) == len(sizes):
+        return read_weights(weight.repeat(sizes), rows)
     if len(weight) == rows:
         return weight
     if len(weight) != queries:
         raise DataError(f"weight has {len(weight)} values for {queries} queries of {rows} rows")
-    # Weights follow the order in which queries first appear, which is the order of sorted ids.
+    # Weights follow the order in which queries first appear, which for sorted ids is theirs.
     first_rows = np.unique(query, return_index=True)[1]
     return weight[np.argsort(np.argsort(first_rows))][query]
 
 
-def _read_queries(rows: int, group: Any, qid: Any) -> NDArray[np.int64] | None:
-    if qid is not None:
-        if group is not None:
-            raise DataError("give either group or qid, not both")
-        codes = rank_values(qid, "qid")[1]
-        check_length(len(codes), rows, "qid")
-        return codes
-    if group is None:
-        return None
+def _read_sizes(group: Any, rows: int) -> NDArray[np.int64]:
     sizes = read_vector(group, "group")
     check_each((sizes >= 0) & (sizes == np.floor(sizes)), sizes, "group", "a count of rows")
     if sizes.sum() != rows:
         raise DataError(f"the sizes in group add up to {sizes.sum():.0f}, not to the {rows} rows")
-    sizes = sizes[sizes > 0]
-    return np.repeat(np.arange(len(sizes), dtype=np.int64), sizes.astype(np.int64))
+    return sizes.astype(np.int64)
+
+
+def _read_queries(rows: int, sizes: NDArray[np.int64] | None, qid: Any) -> NDArray[np.int64] | None:
+    if sizes is not None:
+        return np.arange(np.count_nonzero(sizes), dtype=np.int64).repeat(sizes[sizes > 0])
+    if qid is None:
+        return None
+    codes = rank_values(qid, "qid")[1]
+    check_length(len(codes), rows, "qid")
+    return codes

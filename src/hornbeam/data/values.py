@@ -55,7 +55,7 @@ def _plain_time(value: Any) -> Any:
     """Only a time that the standard library cannot hold stays NumPy's."""
     if np.isnat(value):
         return None
-    coarse = value.astype(f"{value.dtype.char}8[us]")
+    coarse = value if value.dtype == "M8[D]" else value.astype(f"{value.dtype.char}8[us]")
     return value if coarse != value or isinstance(coarse.item(), int) else coarse.item()
 
 
@@ -120,8 +120,8 @@ _TAGGED: dict[str, tuple[type, Callable[[Any], Any], Callable[[Any], Any]]] = {
         lambda value: nanoseconds(value) // 1000,
         lambda count: dt.timedelta(microseconds=count),
     ),
-    "datetime64": (np.datetime64, _write_numpy_time, lambda pair: np.datetime64(*pair)),
-    "timedelta64": (np.timedelta64, _write_numpy_time, lambda pair: np.timedelta64(*pair)),
+    "datetime64": (np.datetime64, _write_numpy_time, lambda p: np.datetime64(p[0], p[1])),
+    "timedelta64": (np.timedelta64, _write_numpy_time, lambda p: np.timedelta64(p[0], p[1])),
     "tuple": (
         tuple,
         lambda parts: list(map(value_to_json, parts)),
@@ -143,10 +143,12 @@ def value_to_json(value: Any) -> Any:
 
 def value_from_json(stored: Any) -> Any:
     """Undoes `value_to_json`. ValueError if that cannot have written this."""
-    if stored is None or isinstance(stored, str | int | float):
+    if stored is None or isinstance(stored, str | int):
+        return stored
+    if isinstance(stored, float) and math.isfinite(stored):
         return stored
     try:
         ((tag, form),) = stored.items()
         return _TAGGED[tag][2](form)
-    except (ArithmeticError, AttributeError, KeyError, RecursionError, TypeError) as error:
+    except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError) as error:
         raise ValueError(f"a stored value is not valid ({error!r})") from error

@@ -11,7 +11,12 @@ from hornbeam.data.schema import Column
 from hornbeam.data.values import canonical, family, nanoseconds, plain
 from hornbeam.errors import DataError
 
-_FAMILY_WORDS = {"number": "numbers", "datetime": "dates or times", "duration": "durations"}
+_FAMILY_WORDS = {
+    "number": "numbers",
+    "datetime": "dates or times",
+    "duration": "durations",
+    "category": "categories",
+}
 
 
 def mismatch(found: str, wanted: str) -> DataError:
@@ -86,6 +91,8 @@ def find_category(value: Any, column: Column, missing: float) -> int:
 
 def read_cell(value: Any, column: Column, missing: float) -> float:
     if column.kind == "number":
+        if column.blank and family(type(value)) != "number":
+            return math.nan
         return read_number(value, column.offset, missing)
     if column.kind != "category":
         return read_time(value, column, missing)

@@ -1,16 +1,20 @@
 """The three forms that a column of any library is brought to, and the way there from NumPy."""
 
+import collections
 import contextlib
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from hornbeam.data.ingest.distinct import ROW, number_array, run_of, try_numbering
 from hornbeam.data.values import family, means_missing, plain
 from hornbeam.errors import DataError
 
 EXACT = 1 << 53  # float64 holds every integer up to here
+_FEW_ROWS = 64  # with fewer, looking at each cell is quicker than finding the distinct ones
 
 
 class Numbers(NamedTuple):
@@ -84,13 +88,29 @@ def from_numpy(values: NDArray[Any]) -> Raw:
         raise DataError("Complex data not supported")
     if kind not in "OSUT":
         raise TypeError(f"values of type {values.dtype} cannot be used")
+    if kind in "SU":
+        codes, distinct = number_array(values)
+        return Coded(codes if hidden is None else np.where(hidden, -1, codes), distinct.tolist())
     objects = values.astype(object, copy=False)
     return _from_objects(objects if hidden is None else np.where(hidden, np.array(None), objects))
 
 
 def _from_objects(objects: NDArray[Any]) -> Raw:
+    """Cells often share a few objects, which their addresses show without touching them."""
+    rows = len(objects)
+    bits = min(rows.bit_length() - 2, 17)
+    shared = try_numbering([run_of(objects)], rows, bits) if rows > _FEW_ROWS else None
+    if shared is None:
+        return _from_each_object(objects)
+    codes, raw = shared[0], _from_each_object(objects[shared[1][:, ROW]])
+    if isinstance(raw, Coded):
+        return Coded(raw.codes.take(codes), raw.values)
+    return Numbers(raw.values.take(codes), None if raw.hidden is None else raw.hidden.take(codes))
+
+
+def _from_each_object(objects: NDArray[Any]) -> Numbers | Coded:
     cells = objects.tolist()
-    kinds = set(map(type, cells))
+    kinds = {str} if cells and type(cells[0]) is str else set(map(type, cells))
     present = {kind for kind in kinds if not means_missing(kind)}
     if all(family(kind) == "number" for kind in present):
         hidden = None
@@ -99,13 +119,14 @@ def _from_objects(objects: NDArray[Any]) -> Raw:
             hidden = np.fromiter(map(absent, map(type, cells)), np.bool_, len(cells))
             objects = np.where(hidden, 0, objects)
         return _from_number_objects(objects, present, hidden)
+    places: dict[Any, int] = collections.defaultdict(itertools.count().__next__)
     try:
-        places = {value: place for place, value in enumerate(dict.fromkeys(cells))}
+        codes = np.fromiter(map(places.__getitem__, cells), np.int64, len(cells))
     except TypeError:
         for cell in cells:
             plain(cell)  # says which type is at fault
         raise
-    return Coded(np.fromiter(map(places.__getitem__, cells), np.int32, len(cells)), list(places))
+    return Coded(codes, list(places))
 
 
 def _from_number_objects(
@@ -128,7 +149,7 @@ def _from_number_objects(
 def as_coded(raw: Raw) -> Coded:
     if isinstance(raw, Coded):
         return raw
-    distinct, codes = np.unique(raw.values, return_inverse=True)
+    codes, distinct = number_array(raw.values)
     if isinstance(raw, Times):
         return Coded(codes, list(distinct))
     if raw.hidden is not None:
@@ -136,14 +157,37 @@ def as_coded(raw: Raw) -> Coded:
     return Coded(codes, distinct.tolist())
 
 
-def used_places(
-    codes: NDArray[np.signedinteger[Any]], count: int, rows: NDArray[np.bool_] | None = None
-) -> list[int]:
-    """The codes other than -1 that occur, on the given rows or on any."""
+def used_places(codes: NDArray[np.signedinteger[Any]], count: int) -> NDArray[np.intp]:
+    """The codes other than -1 that occur."""
     seen = np.zeros(count + 1, np.bool_)
-    seen[codes if rows is None else codes[rows]] = True
-    places: list[int] = np.flatnonzero(seen[:count]).tolist()
-    return places
+    seen[codes[: 16 * count + 256]] = True
+    if not seen[:count].all():
+        seen[codes.astype(np.intp, copy=False)] = True
+    return np.flatnonzero(seen[:count])
+
+
+def used_values(coded: Coded, places: NDArray[np.intp] | None = None) -> dict[int, Any]:
+    """By place, the values that some row holds."""
+    values = coded.values
+    places = used_places(coded.codes, len(values)) if places is None else places
+    if len(places) == len(values):
+        return dict(enumerate(values))
+    return {place: values[place] for place in places.tolist()}
+
+
+def is_blank(raw: Raw, missing: float) -> bool:
+    """Whether no row of a column of numbers or times has a value."""
+    if isinstance(raw, Coded):
+        return False
+    hidden = raw.hidden if isinstance(raw, Numbers) else None
+    for rows in (slice(_FEW_ROWS), slice(None)):
+        values = raw.values[rows]
+        gaps = values != values
+        if missing == missing and isinstance(raw, Numbers):
+            gaps |= values == np.float64(missing)
+        if not (gaps if hidden is None else gaps | hidden[rows]).all():
+            return False
+    return True
 
 
 def first_row(coded: Coded, place: int) -> int:

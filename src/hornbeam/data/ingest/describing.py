@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from hornbeam.data.ingest.cells import rounded_marker
 from hornbeam.data.ingest.columns import (
     EXACT,
     Coded,
@@ -13,11 +14,13 @@ from hornbeam.data.ingest.columns import (
     Times,
     as_coded,
     first_row,
+    is_blank,
     used_places,
+    used_values,
 )
-from hornbeam.data.ingest.encoding import split_seconds, time_kind
+from hornbeam.data.ingest.encoding import time_kind
 from hornbeam.data.limits import MAX_CATEGORIES
-from hornbeam.data.schema import NUMBER, Column
+from hornbeam.data.schema import BLANK, NUMBER, Column
 from hornbeam.data.values import canonical, family, nanoseconds, order_key
 from hornbeam.errors import DataError
 
@@ -25,18 +28,20 @@ from hornbeam.errors import DataError
 def describe(raw: Raw, missing: float, categorical: bool | None = None) -> Column:
     """`categorical` is what the user said of this feature, if anything."""
     if categorical:
+        missing = rounded_marker(missing, raw.values.dtype) if isinstance(raw, Numbers) else missing
         raw = as_coded(raw)
+    if is_blank(raw, missing):
+        return BLANK
     if isinstance(raw, Numbers):
         return _describe_numbers(raw, missing)
     if isinstance(raw, Times):
-        present = raw.values[~np.isnat(raw.values)]
-        seconds, fraction = split_seconds(present)
-        is_fine = bool((present.astype(f"{present.dtype.char}8[us]") != present).any())
-        return Column(time_kind(raw), offset=_middle(seconds) if is_fine and fraction.any() else 0)
-    found = _values_found(raw, missing)
+        return _describe_times(raw)
+    found = _values_found(raw, missing, categorical)
+    if not found and not categorical:
+        return BLANK
     families = {family(kind) for kind in set(map(type, found))}
     if categorical or (categorical is None and raw.declared):
-        return _describe_categories(raw, found) if found or categorical else NUMBER
+        return _describe_categories(raw, found)
     if families in ({"datetime"}, {"duration"}):
         times = [divmod(nanoseconds(value), 10**9) for value in found]
         is_fine = any(rest % 1000 for _, rest in times)
@@ -62,16 +67,31 @@ def _describe_numbers(raw: Numbers, missing: float) -> Column:
     return Column("number", offset=offset) if abs(offset) > EXACT else NUMBER
 
 
+def _describe_times(raw: Times) -> Column:
+    """Seconds since 1970 tell microseconds apart. Finer times are counted from nearer by."""
+    if np.datetime_data(raw.values.dtype)[0] in ("ns", "ps", "fs", "as"):
+        present = raw.values[~np.isnat(raw.values)].astype(f"{raw.values.dtype.char}8[ns]")
+        ticks = present.view(np.int64)
+        if (ticks // 1000 * 1000 != ticks).any():
+            return Column(time_kind(raw), offset=_middle(ticks // 10**9))
+    return Column(time_kind(raw))
+
+
 def _middle(values: Any) -> int:
     """The median distinct value, so that a few far sentinels do not cost the rest their detail."""
     distinct = np.unique(values)
     return int(distinct[len(distinct) // 2]) if len(distinct) else 0
 
 
-def _values_found(coded: Coded, missing: float) -> dict[Any, int]:
+def _values_found(coded: Coded, missing: float, categorical: bool | None) -> dict[Any, int]:
     """Each distinct value that some row holds, and its place in the column's own list."""
-    values = coded.values
-    found = {canonical(values[place]): place for place in used_places(coded.codes, len(values))}
+    places = used_places(coded.codes, len(coded.values))
+    is_large = len(places) > 2 * MAX_CATEGORIES and categorical is not False
+    if is_large and (categorical or isinstance(coded.values[places[-1]], str)):
+        sample = used_values(coded, places[: 2 * MAX_CATEGORIES])
+        if len(set(sample.values())) > MAX_CATEGORIES + 2:  # refused without reading them all
+            raise _too_many(len(places))
+    found = {canonical(value): place for place, value in used_values(coded, places).items()}
     found.pop(None, None)
     found.pop(missing, None)
     return found
@@ -79,14 +99,18 @@ def _values_found(coded: Coded, missing: float) -> dict[Any, int]:
 
 def _describe_categories(coded: Coded, found: dict[Any, int]) -> Column:
     if len(found) > MAX_CATEGORIES:
-        raise DataError(
-            f"it has {len(found):,} categories, and the limit is {MAX_CATEGORIES:,}; "
-            "drop it if it is an id or free text"
-        )
+        raise _too_many(len(found))
     is_simple = set(map(type, found)) in ({str}, {int})
     categories = tuple(sorted(found) if is_simple else sorted(found, key=order_key))
     source_codes = tuple(map(found.__getitem__, categories)) if coded.declared else None
     return Column("category", categories, source_codes=source_codes)
+
+
+def _too_many(count: int) -> DataError:
+    return DataError(
+        f"it has {count:,} categories, and the limit is {MAX_CATEGORIES:,}; "
+        "drop it if it is an id or free text"
+    )
 
 
 def _mixed(coded: Coded, found: dict[Any, int]) -> DataError:

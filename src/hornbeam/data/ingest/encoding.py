@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hornbeam.data.ingest.cells import find_category, mismatch, read_cell, rounded_marker
-from hornbeam.data.ingest.columns import Coded, Numbers, Raw, Times, as_coded, used_places
+from hornbeam.data.ingest.columns import Coded, Numbers, Raw, Times, as_coded, used_values
 from hornbeam.data.schema import Column
 from hornbeam.errors import DataError
 
@@ -36,6 +36,8 @@ def encode(raw: Raw, column: Column, missing: float) -> Encoded:
         values = (seconds - column.offset) + fraction
         values[np.isnat(raw.values)] = np.nan
         return Encoded(values)
+    if column.blank and isinstance(raw, Times):
+        return Encoded(np.full(len(raw.values), np.nan))
     return _encode_cells(as_coded(raw), column, missing)
 
 
@@ -81,8 +83,8 @@ def shifted(values: NDArray[np.float64], by: int) -> NDArray[np.float64]:
 
 def _encode_cells(coded: Coded, column: Column, missing: float) -> Encoded:
     lookup = np.full(len(coded.values) + 1, np.nan)
-    for place in used_places(coded.codes, len(coded.values)):
-        lookup[place] = read_cell(coded.values[place], column, missing)
+    for place, value in used_values(coded).items():
+        lookup[place] = read_cell(value, column, missing)
     return Encoded(lookup.take(coded.codes))
 
 
@@ -96,13 +98,22 @@ def _encode_categories(raw: Raw, column: Column, missing: float) -> Encoded:
             raise mismatch(
                 "values without codes", "the codes that this imported model was trained on"
             )
+    if isinstance(raw, Numbers):
+        missing = rounded_marker(missing, raw.values.dtype)
     coded = as_coded(raw)
-    if missing != missing and tuple(coded.values) == column.categories:
-        return Encoded(coded.codes, -1)
-    lookup = [-1] * len(coded.values)
-    for place in used_places(coded.codes, len(lookup)):
-        lookup[place] = find_category(coded.values[place], column, missing)
-    return translate(coded.codes, lookup, len(column.categories))
+    codes, count = coded.codes, len(column.categories)
+    known = {} if missing in column.codes else column.codes
+    if len(coded.values) <= len(codes) + 256:
+        lookup = [known.get(value, -1) for value in coded.values]
+        if codes.itemsize <= 4 and lookup == list(range(len(lookup))):
+            return Encoded(codes, -1)
+    else:
+        lookup = [-1] * len(coded.values)
+    if -1 in lookup:
+        for place, value in used_values(coded).items():
+            if lookup[place] < 0:
+                lookup[place] = find_category(value, column, missing)
+    return translate(codes, lookup, count)
 
 
 def translate(codes: NDArray[np.signedinteger[Any]], lookup: Sequence[int], count: int) -> Encoded:

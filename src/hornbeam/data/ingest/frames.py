@@ -20,6 +20,10 @@ class Frame(abc.ABC):
     @abc.abstractmethod
     def column(self, place: int) -> Raw: ...
 
+    def column_or_numbers(self, place: int) -> Raw:
+        """The column, where it need not be categorical."""
+        return self.column(place)
+
     def first_row(self) -> Sequence[Any] | None:
         """Its cells, if that is quicker than converting columns. Times may lose detail."""
         return None

@@ -6,8 +6,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from hornbeam.data.ingest.arrow_text import from_text
 from hornbeam.data.ingest.columns import Coded, Numbers, Raw, Times, from_numpy
 from hornbeam.data.ingest.frames import Frame
+
+_TEXT_TYPES = {kind.id for kind in (pa.string(), pa.large_string(), pa.string_view())}
 
 
 class ArrowFrame(Frame):
@@ -24,13 +27,13 @@ class ArrowFrame(Frame):
 
 
 def from_arrow(array: Any) -> Raw:
-    if isinstance(array, pa.ChunkedArray):
+    kind, types, is_chunked = array.type, pa.types, isinstance(array, pa.ChunkedArray)
+    if kind.id in _TEXT_TYPES:
+        return from_text(array if is_chunked else pa.chunked_array([array]))
+    if is_chunked:
         array = array.chunk(0) if array.num_chunks == 1 else _joined(array)
-    kind, types = array.type, pa.types
     if types.is_dictionary(kind):
-        return _coded(array, declared=True)
-    if _is_text(kind):
-        return _coded(array.dictionary_encode(), declared=False)
+        return _coded(array)
     if types.is_floating(kind):
         return Numbers(_numpy(array))
     if types.is_integer(kind) or types.is_boolean(kind):
@@ -49,10 +52,6 @@ def from_arrow(array: Any) -> Raw:
     return from_numpy(np.fromiter(array.to_pylist(), object, len(array)))
 
 
-def _is_text(kind: Any) -> bool:
-    return kind in (pa.string(), pa.large_string(), pa.string_view())
-
-
 def _joined(chunks: Any) -> Any:
     return chunks.combine_chunks() if chunks.num_chunks else pa.array([], chunks.type)
 
@@ -61,9 +60,9 @@ def _numpy(array: Any) -> Any:
     return array.to_numpy(zero_copy_only=False)
 
 
-def _coded(array: Any, declared: bool) -> Coded:
+def _coded(array: Any) -> Coded:
     indices = array.indices
     if not pa.types.is_signed_integer(indices.type):
         indices = indices.cast(pa.int32())
     codes = _numpy(indices.fill_null(-1) if indices.null_count else indices)
-    return Coded(codes, array.dictionary.to_pylist(), declared)
+    return Coded(codes, array.dictionary.to_pylist(), declared=True)

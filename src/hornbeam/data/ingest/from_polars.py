@@ -6,8 +6,12 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from hornbeam.data.ingest.arrow_text import from_text
 from hornbeam.data.ingest.columns import Coded, Numbers, Raw, Times, from_numpy
+from hornbeam.data.ingest.distinct import ROW, number_runs, run_of
 from hornbeam.data.ingest.frames import Frame
+
+_FEW_ROWS = 200  # fetching this many cells costs less than starting a query
 
 
 class PolarsFrame(Frame):
@@ -34,10 +38,10 @@ def from_polars(series: Any) -> Raw:
         return Numbers(series.fill_null(strategy="zero").to_numpy(), series.is_null().to_numpy())
     if isinstance(dtype, pl.Enum):
         return Coded(_codes(series), dtype.categories.to_list(), declared=True)
-    if isinstance(dtype, pl.String | pl.Categorical):
-        values = series.unique().drop_nulls().cast(pl.String).sort()
-        codes = _codes(series.cast(pl.Enum(values)))
-        return Coded(codes, values.to_list(), declared=isinstance(dtype, pl.Categorical))
+    if isinstance(dtype, pl.String):
+        return from_text(series)
+    if isinstance(dtype, pl.Categorical):
+        return _from_categorical(series)
     if isinstance(dtype, pl.Time):
         return Times(series.to_physical().cast(pl.Duration("ns")).to_numpy())
     if dtype.is_temporal():
@@ -49,8 +53,18 @@ def from_polars(series: Any) -> Raw:
     return from_numpy(np.fromiter(series.to_list(), object, len(series)))
 
 
+def _from_categorical(series: Any) -> Raw:
+    """Its own codes index a list that the whole process shares, so they mean nothing to a model."""
+    if len(series) <= _FEW_ROWS:
+        return Coded(np.arange(len(series)), series.to_list())
+    physical = series.to_physical().to_numpy()
+    codes, keys = number_runs([run_of(physical)], len(physical))
+    rows = keys[:, ROW].tolist()
+    if len(rows) > _FEW_ROWS:
+        return Coded(codes, series.gather(rows).to_list())
+    return Coded(codes, [series[row] for row in rows])
+
+
 def _codes(series: Any) -> Any:
-    codes = series.to_physical()
-    if series.null_count():
-        return codes.cast(pl.Int32).fill_null(-1).to_numpy()
-    return codes.to_numpy().astype(np.int32)
+    codes = series.to_physical().to_numpy()  # floats, if any is null
+    return (np.where(codes == codes, codes, -1) if codes.dtype.kind == "f" else codes).astype("i4")

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from hornbeam.data.ingest.cells import rounded_marker
-from hornbeam.data.ingest.columns import Numbers, as_coded, named, naming
+from hornbeam.data.ingest.columns import Numbers, named, naming
 from hornbeam.data.ingest.describing import describe, may_need_offset
 from hornbeam.data.ingest.encoding import Encoded, check_marker, encode
 from hornbeam.data.ingest.frames import Frame, check_distinct, column_name, find_places
@@ -50,20 +50,28 @@ def conform(
     data: Any, schema: Schema, *, missing: float | None = None, validate_features: bool = True
 ) -> Table:
     """Read input as a model's schema says. A `missing` other than NaN replaces the schema's."""
-    source, marker = open_source(data), check_marker(missing)
+    return read_source(open_source(data), schema, missing, validate_features)
+
+
+def read_source(
+    source: Frame | Sparse, schema: Schema, missing: float | None, validate_features: bool
+) -> Table:
+    marker = check_marker(missing)
     marker = marker if marker == marker else schema.missing
     places = find_places(source.names, source.width, schema, validate_features)
     if isinstance(source, Sparse):
         return encode_sparse(canonical_rows(source.matrix, places), schema, marker)
-    if isinstance(source, ArrayFrame) and source.is_plain and not schema.columns:
+    if isinstance(source, ArrayFrame) and source.is_plain and schema.is_plain:
         return DenseTable(source.matrix, rounded_marker(marker, source.matrix.dtype))
     columns = [read_feature(source, place, schema, at, marker) for at, place in enumerate(places)]
     return DenseTable([c.values for c in columns], [c.marker for c in columns])
 
 
 def read_feature(frame: Frame, place: int, schema: Schema, feature: int, missing: float) -> Encoded:
+    column = schema.columns.get(feature, NUMBER)
     try:
-        return encode(frame.column(place), schema.columns.get(feature, NUMBER), missing)
+        raw = frame.column_or_numbers(place) if column.kind == "number" else frame.column(place)
+        return encode(raw, column, missing)
     except (TypeError, ValueError, OverflowError) as error:
         raise named(error, f"column {schema.name(feature)!r}") from error
 
@@ -97,17 +105,17 @@ def _with_columns(bare: Schema, columns: dict[int, Column]) -> Schema:
 
 
 def _infer_dense(frame: Frame, bare: Schema, stated: dict[int, bool]) -> tuple[Schema, Table]:
-    is_plain = isinstance(frame, ArrayFrame) and frame.is_plain and not any(stated.values())
-    if isinstance(frame, ArrayFrame) and is_plain and not may_need_offset(frame.matrix):
-        return bare, DenseTable(frame.matrix, rounded_marker(bare.missing, frame.matrix.dtype))
+    matrix = frame.matrix if isinstance(frame, ArrayFrame) and frame.is_plain else None
+    if matrix is not None and not any(stated.values()) and not may_need_offset(matrix):
+        return bare, DenseTable(matrix, rounded_marker(bare.missing, matrix.dtype))
     columns, read = {}, []
     for feature in range(frame.width):
         with naming(f"column {bare.name(feature)!r}"):
-            raw = frame.column(feature)
-            if stated.get(feature):
-                raw = as_coded(raw)
+            raw = frame.column(feature) if stated.get(feature) else frame.column_or_numbers(feature)
             columns[feature] = describe(raw, bare.missing, stated.get(feature))
             read.append(encode(raw, columns[feature], bare.missing))
+        if matrix is not None and columns[feature].blank:  # as in a matrix that is read whole
+            columns[feature] = NUMBER
     table = DenseTable([c.values for c in read], [c.marker for c in read])
     return _with_columns(bare, columns), table
 

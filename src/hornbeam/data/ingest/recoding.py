@@ -26,10 +26,11 @@ def recode(table: Table, its: Schema, wanted: Schema, *, validate_features: bool
     missing = wanted.missing if math.isnan(its.missing) else math.nan  # its own is applied
     if isinstance(table, SparseTable):
         return _recode_sparse(table, its, wanted, places, missing)
-    if isinstance(places, range) and its.columns == wanted.columns:
+    is_alike = its.columns == wanted.columns or (its.is_plain and wanted.is_plain)
+    if isinstance(places, range) and is_alike:
         if math.isnan(missing):
             return table
-        if table.matrix is not None and not its.columns:
+        if table.matrix is not None and its.is_plain:
             return DenseTable(table.matrix, rounded_marker(missing, table.matrix.dtype))
     columns = [
         _recode_column(_stored(table, place), its.columns.get(place, NUMBER), wanted, at, missing)
@@ -54,7 +55,7 @@ def narrow(schema: Schema, table: Table, weight: Any) -> tuple[Schema, Table]:
         held = {feature: _stored_sparsely(kept, feature, at) for feature, at in entries}
     for feature, values in held.items():
         column = columns[feature]
-        used = used_places(_codes(values), len(column.categories))
+        used = used_places(_codes(values), len(column.categories)).tolist()
         columns[feature] = dataclasses.replace(
             column,
             categories=tuple(column.categories[code] for code in used),
@@ -90,17 +91,19 @@ def _recode_column(
     with naming(f"column {schema.name(feature)!r}"):
         if its.kind == "category":
             return encode(_categories_as_given(stored, its, wanted), wanted, missing)
-        if its is NUMBER or its == NUMBER:
+        if its.kind == "number" and not its.offset:
             hidden = None if math.isnan(stored.marker) else np.isnan(stored.floats())
             return encode(Numbers(stored.values, hidden), wanted, missing)
         values = stored.floats()
+        if wanted.blank and its.kind != "number":
+            return Encoded(np.full_like(values, np.nan))
         if its.kind == wanted.kind:
             if its.kind == "number":
                 values[shifted(values, its.offset) == missing] = np.nan
             return Encoded(shifted(values, its.offset - wanted.offset))
         distinct, codes = np.unique(values, return_inverse=True)
         if its.kind != "number" and not np.isnan(values).all():
-            raise mismatch(f"a {its.kind} column", wanted.kind if wanted.offset else "other values")
+            raise mismatch(f"{its.kind}s", wanted.kind)
         whole = [None if value != value else int(value) + its.offset for value in distinct]
         return encode(Coded(codes, whole), wanted, missing)
 

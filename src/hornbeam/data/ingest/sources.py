@@ -27,6 +27,14 @@ class ArrayFrame(Frame):
     def column(self, place: int) -> Raw:
         return from_numpy(self.matrix[:, place])
 
+    def column_or_numbers(self, place: int) -> Raw:
+        """NumPy makes a whole matrix text if one column is. Such numbers are not categories."""
+        if self.matrix.dtype.kind in "SU":
+            for dtype in (np.int64, np.float64):
+                with contextlib.suppress(ValueError, OverflowError):
+                    return from_numpy(self.matrix[:, place].astype(dtype))
+        return self.column(place)
+
 
 class DictFrame(Frame):
     def __init__(self, columns: Mapping[Any, Any]) -> None:
@@ -131,20 +139,7 @@ def _open_array(data: Any) -> Frame:
         raise _not_a_table(array.shape)
     if type(array) is not np.ndarray and not np.ma.is_masked(array):
         array = np.asarray(array)
-    if array.dtype.kind in "SU" and type(array) is np.ndarray:
-        array = _with_numbers_restored(array)
     return ArrayFrame(array)
-
-
-def _with_numbers_restored(text: NDArray[Any]) -> NDArray[Any]:
-    """NumPy makes a whole matrix text if one column is. Such numbers are not categories."""
-    cells = text.astype(object)
-    for place in range(text.shape[1]):
-        for dtype in (np.int64, np.float64):
-            with contextlib.suppress(ValueError, OverflowError):
-                cells[:, place] = text[:, place].astype(dtype)
-                break
-    return cells
 
 
 def _not_a_table(shape: tuple[int, ...]) -> DataError:

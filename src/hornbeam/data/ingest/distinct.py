@@ -1,0 +1,175 @@
+"""Numbers the distinct byte strings of a column, in the order that they first appear.
+
+One hash table serves numbers, fixed-width text, object addresses and Arrow's three layouts of text.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hornbeam.runtime.jit import helper, kernel
+from hornbeam.runtime.simd import reinterpret
+from hornbeam.runtime.spans import I32, I64, I64x2, span_at
+
+FIXED, OFFSETS32, OFFSETS64, VIEWS = range(4)
+# A key is its first and last eight bytes, its length, and where it was first seen.
+_HEAD, _TAIL, LENGTH, ADDRESS, ROW = range(5)
+_INLINE_BYTES = 12  # Arrow keeps text this short in the view itself
+_FIRST_BITS, _GROWTH_BITS = 11, 5
+_ODD, _OTHER_ODD = 0x1E3779B97F4A7C15, 0x3F58476D1CE4E5B9
+
+
+class Run(NamedTuple):
+    """Consecutive rows, by the addresses of memory that the caller keeps alive."""
+
+    rows: int
+    layout: int
+    start: int  # of the first row's value, offset or view
+    stride: int  # FIXED: bytes from row to row
+    size: int  # FIXED: bytes in a value
+    text: int = 0  # what offsets count from; for VIEWS, the list of buffers
+    validity: int = 0  # a bitmap, or 0 if every row has a value
+    first_bit: int = 0
+
+
+def number_runs(runs: Sequence[Run], rows: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """Each row's code, or -1 where it has no value, and each code's key."""
+    bits = _FIRST_BITS
+    while (found := try_numbering(runs, rows, bits)) is None:
+        bits = min(bits + _GROWTH_BITS, rows.bit_length() + 1)
+    return found
+
+
+def try_numbering(
+    runs: Sequence[Run], rows: int, bits: int
+) -> tuple[NDArray[np.int64], NDArray[np.int64]] | None:
+    """As `number_runs`, or None as soon as a table of `2 ** bits` slots is half full."""
+    codes, slots = np.empty(rows, np.int64), np.zeros(1 << bits, np.int32)
+    keys, count, done = np.empty((len(slots) // 2, 5), np.int64), 0, 0
+    for run in runs:
+        if run.rows:
+            count = _number.unchecked(*run, codes, done, slots, 64 - bits, keys, count)
+            if count < 0:
+                return None
+            done += run.rows
+    return codes, keys[:count]
+
+
+def number_array(values: NDArray[Any]) -> tuple[NDArray[np.int64], NDArray[Any]]:
+    """Codes and the values they stand for. Equal values with different bytes are listed apart."""
+    codes, keys = number_runs([run_of(values)], len(values))
+    return codes, values[keys[:, ROW]]
+
+
+def run_of(values: NDArray[Any]) -> Run:
+    return Run(len(values), FIXED, values.ctypes.data, values.strides[0], values.itemsize)
+
+
+@helper(inline=True)
+def _word(address: int) -> int:
+    return span_at(address, 1, np.int64)[0]
+
+
+@helper(inline=True)
+def _half_word(address: int) -> int:
+    return span_at(address, 1, np.int32)[0]
+
+
+@helper(inline=True)
+def _locate(layout: int, start: int, stride: int, size: int, text: int, row: int) -> Any:
+    """A row's address and length."""
+    if layout == FIXED:
+        return start + row * stride, size
+    if layout == OFFSETS32:
+        first = _half_word(start + 4 * row)
+        return text + first, _half_word(start + 4 * row + 4) - first
+    if layout == OFFSETS64:
+        first = _word(start + 8 * row)
+        return text + first, _word(start + 8 * row + 8) - first
+    view = start + 16 * row
+    length = _half_word(view)
+    is_long = -int(length > _INLINE_BYTES)  # a mask: a branch here would often be mispredicted
+    elsewhere = _word(text + 8 * (_half_word(view + 8) & is_long)) + _half_word(view + 12)
+    return elsewhere & is_long | (view + 4) & ~is_long, length
+
+
+@helper(inline=True)
+def _ends(address: int, length: int, readable_end: int) -> Any:
+    """The first and last eight bytes, padded with zeros."""
+    if address + 8 <= readable_end:
+        half = 4 * min(length, 8)
+        mask = ~(-1 << half << half)
+        return _word(address) & mask, _word(address + max(length - 8, 0)) & mask
+    head = 0
+    for place in range(length):
+        head |= span_at(address, length, np.uint8)[place] << 8 * place
+    return head, head
+
+
+@helper(inline=True)
+def _same_middle(one: int, other: int, length: int) -> bool:
+    difference, place = 0, 8
+    while place < length - 8:
+        difference |= _word(one + place) ^ _word(other + place)
+        place += 8
+    return difference == 0
+
+
+@helper(inline=True)
+def _slot_of(address: int, length: int, head: int, tail: int, shift: int) -> int:
+    mixed, place = (head ^ length) * _ODD, 8
+    while place < length - 8:
+        mixed = (mixed ^ mixed >> 32 ^ _word(address + place)) * _ODD
+        place += 8
+    mixed = (mixed ^ mixed >> 32 ^ tail) * _OTHER_ODD
+    return reinterpret(reinterpret(mixed, np.uint64) >> np.uint64(shift), np.int64)
+
+
+@kernel
+def _number(
+    rows: int,
+    layout: int,
+    start: int,
+    stride: int,
+    size: int,
+    text: int,
+    validity: int,
+    first_bit: int,
+    codes: I64,
+    first_row: int,
+    slots: I32,
+    shift: int,
+    keys: I64x2,
+    count: int,
+) -> int:
+    """Fill `codes` from `first_row` on. Gives the new count of keys, or -1 if they do not fit."""
+    end = (1 << 63) - 1  # eight bytes can be read from the start of any view's text
+    if layout != VIEWS:
+        last, length = _locate(layout, start, stride, size, text, rows - 1 if stride >= 0 else 0)
+        end = last + length
+    for row in range(rows):
+        bit = first_bit + row
+        if validity and not span_at(validity + (bit >> 3), 1, np.uint8)[0] >> (bit & 7) & 1:
+            codes[first_row + row] = -1
+            continue
+        address, length = _locate(layout, start, stride, size, text, row)
+        head, tail = _ends(address, length, end)
+        slot = _slot_of(address, length, head, tail, shift)
+        while slots[slot]:
+            key = keys[slots[slot] - 1]
+            difference = key[_HEAD] ^ head | key[_TAIL] ^ tail | key[LENGTH] ^ length
+            if difference == 0 and _same_middle(key[ADDRESS], address, length):
+                break
+            slot = (slot + 1) & (len(slots) - 1)
+        if not slots[slot]:
+            if count == len(keys):
+                return -1
+            key = keys[count]
+            key[_HEAD], key[_TAIL], key[LENGTH] = head, tail, length
+            key[ADDRESS], key[ROW] = address, first_row + row
+            count += 1
+            slots[slot] = count
+        codes[first_row + row] = slots[slot] - 1
+    return count
