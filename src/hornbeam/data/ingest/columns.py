@@ -14,6 +14,7 @@ from hornbeam.data.values import family, means_missing, plain
 from hornbeam.errors import DataError
 
 EXACT = 1 << 53  # float64 holds every integer up to here
+_SMALL = 1024
 _FEW_ROWS = 64  # with fewer, looking at each cell is quicker than finding the distinct ones
 
 
@@ -149,12 +150,26 @@ def _from_number_objects(
 def as_coded(raw: Raw) -> Coded:
     if isinstance(raw, Coded):
         return raw
-    codes, distinct = number_array(raw.values)
+    codes, distinct = _number_small_integers(raw.values) or number_array(raw.values)
     if isinstance(raw, Times):
         return Coded(codes, list(distinct))
     if raw.hidden is not None:
         codes[raw.hidden] = -1
     return Coded(codes, distinct.tolist())
+
+
+def _number_small_integers(values: NDArray[Any]) -> tuple[NDArray[np.int64], NDArray[Any]] | None:
+    """Whole numbers in a narrow range, as most labels are, need no hashing."""
+    if values.dtype.kind not in "biuf" or not len(values):
+        return None
+    low, high = float(values.min()), float(values.max())
+    if not -_SMALL <= low <= high <= min(low + len(values), _SMALL):
+        return None
+    codes = values.astype(np.int64)
+    if values.dtype.kind == "f" and (codes != values).any():
+        return None
+    codes -= int(low)
+    return codes, np.arange(int(low), int(high) + 1).astype(values.dtype)
 
 
 def used_places(codes: NDArray[np.signedinteger[Any]], count: int) -> NDArray[np.intp]:

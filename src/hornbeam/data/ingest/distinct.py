@@ -78,6 +78,11 @@ def _half_word(address: int) -> int:
 
 
 @helper(inline=True)
+def _bit(bitmap: int, place: int) -> int:
+    return span_at(bitmap + (place >> 3), 1, np.uint8)[0] >> (place & 7) & 1
+
+
+@helper(inline=True)
 def _locate(layout: int, start: int, stride: int, size: int, text: int, row: int) -> Any:
     """A row's address and length."""
     if layout == FIXED:
@@ -104,17 +109,18 @@ def _ends(address: int, length: int, readable_end: int) -> Any:
         return _word(address) & mask, _word(address + max(length - 8, 0)) & mask
     head = 0
     for place in range(length):
-        head |= span_at(address, length, np.uint8)[place] << 8 * place
+        head = head << 8 | span_at(address, length, np.uint8)[length - 1 - place]
     return head, head
 
 
 @helper(inline=True)
 def _same_middle(one: int, other: int, length: int) -> bool:
-    difference, place = 0, 8
+    place = 8
     while place < length - 8:
-        difference |= _word(one + place) ^ _word(other + place)
+        if _word(one + place) != _word(other + place):
+            return False
         place += 8
-    return difference == 0
+    return True
 
 
 @helper(inline=True)
@@ -150,26 +156,26 @@ def _number(
         last, length = _locate(layout, start, stride, size, text, rows - 1 if stride >= 0 else 0)
         end = last + length
     for row in range(rows):
-        bit = first_bit + row
-        if validity and not span_at(validity + (bit >> 3), 1, np.uint8)[0] >> (bit & 7) & 1:
+        if validity and not _bit(validity, first_bit + row):
             codes[first_row + row] = -1
             continue
         address, length = _locate(layout, start, stride, size, text, row)
         head, tail = _ends(address, length, end)
         slot = _slot_of(address, length, head, tail, shift)
-        while slots[slot]:
-            key = keys[slots[slot] - 1]
+        while True:
+            code = slots[slot] - 1
+            if code < 0:
+                if count == len(keys):
+                    return -1
+                key = keys[count]
+                key[_HEAD], key[_TAIL], key[LENGTH] = head, tail, length
+                key[ADDRESS], key[ROW] = address, first_row + row
+                code, slots[slot], count = count, count + 1, count + 1
+                break
+            key = keys[code]
             difference = key[_HEAD] ^ head | key[_TAIL] ^ tail | key[LENGTH] ^ length
-            if difference == 0 and _same_middle(key[ADDRESS], address, length):
+            if difference == 0 and (length <= 16 or _same_middle(key[ADDRESS], address, length)):
                 break
             slot = (slot + 1) & (len(slots) - 1)
-        if not slots[slot]:
-            if count == len(keys):
-                return -1
-            key = keys[count]
-            key[_HEAD], key[_TAIL], key[LENGTH] = head, tail, length
-            key[ADDRESS], key[ROW] = address, first_row + row
-            count += 1
-            slots[slot] = count
-        codes[first_row + row] = slots[slot] - 1
+        codes[first_row + row] = code
     return count
