@@ -2,18 +2,45 @@
 
 import abc
 from collections.abc import Callable
+from typing import ClassVar
 
 from hornbeam.data.targets import Targets
+from hornbeam.errors import ParameterError
+from hornbeam.metrics.links import Link
+from hornbeam.params import Params
 from hornbeam.runtime.collective import Collective
 from hornbeam.runtime.spans import F64x2
 from hornbeam.runtime.team import Team
 
 Scorer = Callable[[Team], float]
 
+METRICS: dict[str, type["Metric"]] = {}
+
 
 class Metric(abc.ABC):
+    """A subclass that sets `family` is thereby known by that name."""
+
+    family: ClassVar[str]  # the name up to any "@"
+    takes_argument: ClassVar[bool] = False
     name: str  # as log lines show it
-    maximize: bool
+    maximize: bool = False
+
+    def __init_subclass__(cls) -> None:
+        if "family" in vars(cls):
+            METRICS[cls.family] = cls
+
+    def __init__(self, name: str, params: Params, link: Link) -> None:
+        self.name, self.params, self.link = name, params, link
+        if name != self.family and not self.takes_argument:
+            raise ParameterError(f"unknown metric {name!r}; did you mean {self.family!r}?")
+
+    def argument(self, default: float) -> float:
+        """The number after the "@" in the name."""
+        _, at, text = self.name.partition("@")
+        try:
+            return float(text.removesuffix("-")) if at else default
+        except ValueError:
+            raise ParameterError(f'metric {self.name!r} needs a number after the "@"') from None
 
     @abc.abstractmethod
     def scorer(self, targets: Targets, margin: F64x2, collective: Collective) -> Scorer:

@@ -5,11 +5,14 @@ from collections.abc import Callable
 from typing import ClassVar
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from hornbeam.data.targets import Targets
+from hornbeam.errors import ParameterError
+from hornbeam.metrics.labels import REAL, Domain, checked_labels, labels_of
+from hornbeam.metrics.links import IDENTITY, Link
 from hornbeam.params import Params
-from hornbeam.runtime.collective import Collective
+from hornbeam.runtime.collective import ALONE, Collective
 from hornbeam.runtime.spans import I32, F32x2, F64x2
 from hornbeam.runtime.team import Team
 
@@ -19,35 +22,74 @@ GradientStep = Callable[[Team, int], None]
 # see) and the number of leaves: the step in each leaf, before shrinkage, that minimises the loss.
 LeafFit = Callable[[Team, int, I32, int], NDArray[np.float64]]
 
+OBJECTIVES: dict[str, type["Objective"]] = {}
+
 
 class Objective(abc.ABC):
+    """A subclass that sets `name` is thereby known by that name."""
+
     name: ClassVar[str]
+    default_metric: str
     default_max_delta_step: ClassVar[float] = 0.0
+    domain: ClassVar[Domain] = REAL
+    has_unit_hessian: ClassVar[bool] = False  # every hessian is 1, before `row_weights`
+    # Predictions from margins of shape (rows, outputs), which it may overwrite.
+    transform: Link = IDENTITY
+
+    def __init_subclass__(cls) -> None:
+        if "name" in vars(cls):
+            OBJECTIVES[cls.name] = cls
 
     def __init__(self, params: Params) -> None:
         self.params = params
 
-    @property
-    @abc.abstractmethod
-    def default_metric(self) -> str: ...
-
-    @abc.abstractmethod
     def check(self, targets: Targets) -> None:
         """Raise `DataError`, naming the row, if a label is absent or outside the loss's domain."""
+        checked_labels(targets, self.name, self.domain)
 
-    @abc.abstractmethod
     def outputs(self, targets: Targets, collective: Collective) -> int:
         """How many margins a row has."""
+        return len(labels_of(targets, self.name))
 
-    def row_weights(self, targets: Targets) -> NDArray[np.float64] | None:
+    def row_weights(
+        self, targets: Targets, collective: Collective = ALONE
+    ) -> NDArray[np.float64] | None:
         """What the grower multiplies each row's gradient and hessian by."""
         return targets.weight
 
-    @abc.abstractmethod
+    def hessian_unit(self, targets: Targets, collective: Collective) -> float:
+        """At most 1. Where the labels' scale makes hessians tiny, the factor by which
+        `reg_lambda` and `min_child_weight` shrink if they are left unset."""
+        return 1.0
+
     def intercept(
         self, targets: Targets, outputs: int, team: Team, collective: Collective
     ) -> NDArray[np.float64]:
         """Each output's starting margin: from `base_score` if given, else the best constant."""
+        if self.params.base_score is None and self.params.boost_from_average:
+            return self.best_constant(targets, outputs, team, collective)
+        return self.given_intercept(outputs)
+
+    def given_intercept(self, outputs: int) -> NDArray[np.float64]:
+        """The starting margins that `base_score` stands for, or 0.5 does if it is unset."""
+        score = self.params.base_score or (0.5,)
+        if len(score) not in (1, outputs):
+            raise ParameterError(f"base_score has {len(score)} values for {outputs} outputs")
+        return self.intercept_of(np.broadcast_to(score, outputs))
+
+    def intercept_of(self, base_score: ArrayLike) -> NDArray[np.float64]:
+        """Margins from XGBoost's `base_score`, which most losses keep on the predictions' scale."""
+        return np.array(base_score, np.float64)
+
+    def base_score_of(self, intercept: ArrayLike) -> NDArray[np.float64]:
+        """The inverse of `intercept_of`."""
+        return np.array(intercept, np.float64)
+
+    @abc.abstractmethod
+    def best_constant(
+        self, targets: Targets, outputs: int, team: Team, collective: Collective
+    ) -> NDArray[np.float64]:
+        """For each output, the one margin that minimises the loss."""
 
     @abc.abstractmethod
     def gradients(
@@ -63,7 +105,3 @@ class Objective(abc.ABC):
     def leaf_fit(self, targets: Targets, margin: F64x2, collective: Collective) -> LeafFit | None:
         """For a loss without useful curvature, how to set leaves in place of the Newton step."""
         return None
-
-    def transform(self, margin: NDArray[np.float64]) -> NDArray[np.float64]:
-        """Predictions from margins of shape (rows, outputs), which it may overwrite."""
-        return margin

@@ -1,0 +1,137 @@
+"""Log loss and error rate, for two classes or many."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hornbeam.data.targets import Targets
+from hornbeam.errors import ParameterError
+from hornbeam.metrics.base import Metric, Scorer
+from hornbeam.metrics.labels import PROBABILITY, checked_labels, class_codes
+from hornbeam.metrics.links import AS_IS, LOGISTIC, Link
+from hornbeam.metrics.pointwise import (
+    PointwiseMetric,
+    Scoring,
+    add_weighted,
+    mean_scorer,
+    row_loss,
+)
+from hornbeam.params import Params
+from hornbeam.runtime.collective import Collective
+from hornbeam.runtime.jit import Task, helper, task
+from hornbeam.runtime.mathematics import LANES, exp, log, log1p
+from hornbeam.runtime.simd import convert, load, load_part, maximum, minimum, select, splat, store
+from hornbeam.runtime.spans import F64, F64x2, clear, scratch
+from hornbeam.runtime.sums import BLOCK
+from hornbeam.runtime.vectors import Vector
+
+LEAST_PROBABILITY = 1e-16
+
+
+@helper
+def odds_of(margin: Vector) -> Vector:
+    """exp(margin) in float32, for a margin of at most 0. It stops short of slow subnormals."""
+    return exp(convert(maximum(-60.0, margin), np.float32))
+
+
+@helper
+def top_margins(margin: F64x2, first: int, top: F64) -> None:
+    """Each row's largest margin, for the rows from `first` on. `top` is whole vectors long."""
+    for at in range(0, len(top), LANES):
+        store(top, at, splat(-np.inf, LANES))
+    for output in range(len(margin)):
+        for at in range(0, len(top), LANES):
+            values = load_part(margin[output], first + at, LANES)
+            store(top, at, maximum(values, load(top, at, LANES)))
+
+
+@row_loss
+def _loss_of_log_odds(margin: Vector, label: Vector, settings: F64) -> Vector:
+    linear = margin * (select(margin > 0.0, 1.0, 0.0) - label)
+    return linear + convert(log1p(odds_of(-abs(margin))), np.float64)
+
+
+class LogLoss(PointwiseMetric):
+    family, domain = "logloss", PROBABILITY
+
+    @staticmethod
+    @row_loss
+    def loss(prediction: Vector, label: Vector, settings: F64) -> Vector:
+        chance = minimum(1.0, maximum(0.0, prediction))
+        yes, no = maximum(LEAST_PROBABILITY, chance), maximum(LEAST_PROBABILITY, 1.0 - chance)
+        return (label - 1.0) * log(no) - label * log(yes)
+
+    def compiled(self) -> int:
+        is_logistic = self.link.form == LOGISTIC
+        return _loss_of_log_odds.address(AS_IS) if is_logistic else super().compiled()
+
+
+class ErrorRate(PointwiseMetric):
+    family, domain, takes_argument = "error", PROBABILITY, True
+
+    def __init__(self, name: str, params: Params, link: Link) -> None:
+        super().__init__(name, params, link)
+        self.threshold = self.argument(0.5)
+
+    def settings(self, outputs: int) -> ArrayLike:
+        return [self.threshold]
+
+    @staticmethod
+    @row_loss
+    def loss(prediction: Vector, label: Vector, settings: F64) -> Vector:
+        return select(prediction > settings[0], 1.0 - label, label)
+
+
+class _MulticlassMetric(Metric):
+    add_losses: Task
+
+    def scorer(self, targets: Targets, margin: F64x2, collective: Collective) -> Scorer:
+        if len(margin) < 2:
+            raise ParameterError(
+                f"{self.name} needs a multi:* objective; for two classes use {self.name[1:]}"
+            )
+        label = checked_labels(targets, self.name, class_codes(len(margin)), single=True)
+        address = self.add_losses.address()
+        return mean_scorer(address, targets, collective, margin=margin, label=label)
+
+
+class MulticlassLogLoss(_MulticlassMetric):
+    family = "mlogloss"
+
+    @staticmethod
+    @task
+    def add_losses(state: Scoring, block: int, thread: int) -> None:
+        first, margin = block * BLOCK, state.margin
+        count = minimum(BLOCK, margin.shape[1] - first)
+        top = scratch(BLOCK, np.float64)[: (count + LANES - 1) & -LANES]
+        losses = scratch(BLOCK, np.float64)[: len(top)]
+        top_margins(margin, first, top)
+        clear(losses)
+        for output in range(len(margin)):
+            for at in range(0, count, LANES):
+                odds = odds_of(load_part(margin[output], first + at, LANES) - load(top, at, LANES))
+                store(losses, at, load(losses, at, LANES) + convert(odds, np.float64))
+        for at in range(0, count, LANES):
+            store(losses, at, log(load(losses, at, LANES)))
+        for at in range(count):
+            losses[at] += top[at] - margin[np.int64(state.label[0, first + at]), first + at]
+        add_weighted(state.tally, losses[:count], state.weight, first)
+
+
+class MulticlassErrorRate(_MulticlassMetric):
+    family = "merror"
+
+    @staticmethod
+    @task
+    def add_losses(state: Scoring, block: int, thread: int) -> None:
+        first, margin = block * BLOCK, state.margin
+        count = minimum(BLOCK, margin.shape[1] - first)
+        top = scratch(BLOCK, np.float64)[: (count + LANES - 1) & -LANES]
+        wrong = scratch(BLOCK, np.float64)[: len(top)]
+        top_margins(margin, first, top)
+        clear(wrong)
+        for output in range(len(margin) - 1, -1, -1):  # a tie goes to the first class
+            for at in range(0, count, LANES):
+                wins = load_part(margin[output], first + at, LANES) == load(top, at, LANES)
+                miss = select(load_part(state.label[0], first + at, LANES) == output, 0.0, 1.0)
+                store(wrong, at, select(wins, miss, load(wrong, at, LANES)))
+        add_weighted(state.tally, wrong[:count], state.weight, first)

@@ -1,0 +1,128 @@
+"""Links: how margins become predictions, for users and inside compiled metrics."""
+
+import dataclasses
+import itertools
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hornbeam.runtime.jit import helper, kernel
+from hornbeam.runtime.mathematics import exp
+from hornbeam.runtime.simd import load_part, select, store_part
+from hornbeam.runtime.spans import F64, F64x2, view_as
+from hornbeam.runtime.vectors import Vector
+
+Transform = Callable[[NDArray[np.float64]], NDArray[np.float64]]
+
+# What a compiled metric does to a margin. WHOLE_ROW links mix outputs, so they run beforehand.
+AS_IS, LOGISTIC, EXPONENTIAL, STEP, WHOLE_ROW = range(5)
+
+
+@dataclasses.dataclass(frozen=True)
+class Link:
+    """Call it on margins (rows, outputs), which it may overwrite. The result has two axes too."""
+
+    predict: Transform
+    form: int = WHOLE_ROW
+    scored: Transform | None = None  # what metrics see of a WHOLE_ROW link, if not the predictions
+
+    def __call__(self, margin: NDArray[np.float64]) -> NDArray[np.float64]:
+        return self.predict(margin)
+
+
+@helper(inline=True)
+def linked(margin: Vector, form: int) -> Vector:
+    if form == LOGISTIC:
+        return 1.0 / (1.0 + exp(-margin))
+    if form == EXPONENTIAL:
+        return exp(margin)
+    if form == STEP:
+        return select(margin > 0.0, 1.0, 0.0)
+    return margin
+
+
+@kernel
+def _sigmoid(margin: F64x2) -> None:
+    values = view_as(margin, np.float64)
+    for at in range(0, len(values), 8):
+        store_part(values, at, linked(load_part(values, at, 8), LOGISTIC))
+
+
+@helper
+def _exponentiate(values: F64) -> None:
+    for at in range(0, len(values), 8):
+        store_part(values, at, exp(load_part(values, at, 8)))
+
+
+@kernel
+def _exponential(margin: F64x2) -> None:
+    _exponentiate(view_as(margin, np.float64))
+
+
+@kernel
+def _softmax(margin: F64x2) -> None:
+    for first in range(0, len(margin), 256):
+        block = margin[first : min(first + 256, len(margin))]
+        for row in range(len(block)):
+            values, top = block[row], -np.inf
+            for output in range(len(values)):
+                top = max(top, values[output])
+            for output in range(len(values)):
+                values[output] -= top
+        _exponentiate(view_as(block, np.float64))
+        for row in range(len(block)):
+            values, mass = block[row], 0.0
+            for output in range(len(values)):
+                mass += values[output]
+            for output in range(len(values)):
+                values[output] /= mass
+
+
+def _in_place(overwrite: Callable[[F64x2], None]) -> Transform:
+    def predict(margin: NDArray[np.float64]) -> NDArray[np.float64]:
+        margin = np.array(margin, np.float64, order="C", copy=not margin.flags.writeable or None)
+        overwrite(margin)
+        return margin
+
+    return predict
+
+
+IDENTITY = Link(lambda margin: margin, AS_IS)
+SIGMOID = Link(_in_place(_sigmoid), LOGISTIC)
+LOG_ODDS = Link(lambda margin: margin, LOGISTIC)  # predicts margins, and is scored by probability
+EXP = Link(_in_place(_exponential), EXPONENTIAL)
+SIGN = Link(lambda margin: (margin > 0).astype(np.float64), STEP)
+SOFTMAX = Link(_in_place(_softmax))
+ARGMAX = Link(lambda margin: margin.argmax(1)[:, None].astype(np.float64), scored=SOFTMAX)
+
+
+def in_order_of(levels: tuple[float, ...]) -> Link:
+    """Sorts each row's outputs into the order of their levels, so that quantiles never cross."""
+    order = np.argsort(levels, kind="stable").tolist()
+
+    def predict(margin: NDArray[np.float64]) -> NDArray[np.float64]:
+        if len(order) > 6:
+            margin[:, order] = np.sort(margin, axis=1)
+            return margin
+        for stop in range(len(order), 1, -1):  # NumPy sorts short rows slowly
+            for low, high in itertools.pairwise(order[:stop]):
+                least = np.minimum(margin[:, low], margin[:, high])
+                np.maximum(margin[:, low], margin[:, high], out=margin[:, high])
+                margin[:, low] = least
+        return margin
+
+    return Link(predict) if len(levels) > 1 else IDENTITY
+
+
+def scored_values(link: Link, margin: F64x2) -> tuple[F64x2, Callable[[], None] | None]:
+    """What a metric reads, (outputs, rows), and if that is not the margin, how to refresh it."""
+    if link.form != WHOLE_ROW:
+        return margin, None
+    values = np.empty_like(margin)
+
+    def refresh() -> None:
+        np.copyto(values, margin)
+        np.copyto(values, (link.scored or link.predict)(values.T).T)
+
+    return values, refresh

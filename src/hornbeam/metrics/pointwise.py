@@ -1,0 +1,125 @@
+"""Metrics that are the weighted mean of a formula of one prediction and one label."""
+
+import math
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hornbeam.data.targets import Targets
+from hornbeam.errors import DataError
+from hornbeam.metrics.base import Metric, Scorer
+from hornbeam.metrics.labels import REAL, Domain, checked_labels
+from hornbeam.metrics.links import linked, scored_values
+from hornbeam.runtime.collective import Collective
+from hornbeam.runtime.jit import Task, helper, task
+from hornbeam.runtime.mathematics import LANES
+from hornbeam.runtime.simd import load_part, minimum, select, store, store_part
+from hornbeam.runtime.spans import F64, I64, F64x2, scratch
+from hornbeam.runtime.structs import Struct
+from hornbeam.runtime.sums import BLOCK, NO_WEIGHT, add_to, finish, new_tally, total_weight
+from hornbeam.runtime.team import Team
+
+
+class Scoring(Struct):
+    margin: F64x2  # (outputs, rows)
+    label: F64x2  # (1 or outputs, rows)
+    weight: F64  # (rows,) or empty
+    settings: F64x2  # (outputs, any)
+    tally: I64
+
+
+def task_around(formula: Callable[..., Any], loop: Callable[..., None]) -> Task:
+    """A loop that closes over a formula, named and cached as if written in the formula's file."""
+    loop.__code__ = loop.__code__.replace(co_filename=formula.__code__.co_filename)
+    loop.__module__ = formula.__module__
+    loop.__qualname__ = f"{formula.__qualname__}.{loop.__name__}"
+    return task(loop)
+
+
+def settings_table(settings: ArrayLike, outputs: int) -> F64x2:
+    """One row of settings for all outputs, or one each, as (outputs, any)."""
+    table = np.atleast_2d(np.asarray(settings, np.float64))
+    return np.ascontiguousarray(np.broadcast_to(table, (outputs, table.shape[1])))
+
+
+@helper
+def add_weighted(tally: I64, losses: F64, weight: F64, first: int) -> None:
+    """Add the losses of the rows from `first` on. A row without weight may have any loss."""
+    if len(weight):
+        for at in range(0, len(losses), 8):
+            share = load_part(weight, first + at, 8)
+            store_part(losses, at, select(share > 0.0, share * load_part(losses, at, 8), 0.0))
+    add_to(tally, losses)
+
+
+def row_loss(formula: Callable[..., Any]) -> Task:
+    """Compile `formula(prediction, label, settings)`, on float64 vectors, into a metric's task."""
+    loss = helper(inline=True)(formula)
+
+    def add_losses(state: Scoring, block: int, thread: int, form: int) -> None:
+        first = block * BLOCK
+        count = minimum(BLOCK, state.margin.shape[1] - first)
+        losses = scratch(BLOCK, np.float64)
+        for output in range(len(state.margin)):
+            margin, settings = state.margin[output], state.settings[output]
+            label = state.label[minimum(output, len(state.label) - 1)]
+            for at in range(0, count, LANES):
+                prediction = linked(load_part(margin, first + at, LANES), form)
+                store(losses, at, loss(prediction, load_part(label, first + at, LANES), settings))
+            add_weighted(state.tally, losses[:count], state.weight, first)
+
+    return task_around(formula, add_losses)
+
+
+def mean_scorer(
+    address: int,
+    targets: Targets,
+    collective: Collective,
+    per_row: int = 1,
+    **fields: Any,
+) -> Scorer:
+    """The weighted mean of what a task over `Scoring` adds up, `per_row` losses to a row."""
+    weight, tally = targets.weight, new_tally()
+    state = Scoring(weight=NO_WEIGHT if weight is None else weight, tally=tally, **fields)
+    whole = total_weight(targets.rows, weight, collective) * per_row or math.nan
+    blocks = -(-targets.rows // BLOCK)
+
+    def score(team: Team) -> float:
+        team.run(address, state, blocks)
+        return finish(tally, collective) / whole
+
+    return score
+
+
+class PointwiseMetric(Metric):
+    loss: ClassVar[Task]  # made by `row_loss`
+    domain: ClassVar[Domain] = REAL
+    is_root: ClassVar[bool] = False  # report the square root of the mean
+
+    def settings(self, outputs: int) -> ArrayLike:
+        return ()
+
+    def compiled(self) -> int:
+        return self.loss.address(self.link.form)
+
+    def scorer(self, targets: Targets, margin: F64x2, collective: Collective) -> Scorer:
+        label, outputs = checked_labels(targets, self.name, self.domain), len(margin)
+        several_levels = self.params.objective in ("reg:quantileerror", "reg:expectileerror")
+        if len(label) != outputs and not (len(label) == 1 and several_levels):
+            raise DataError(
+                f"{self.name} needs a label for each of the model's {outputs} outputs, and the "
+                f"data has {len(label)}; for several classes use mlogloss, merror, auc or aucpr"
+            )
+        values, refresh = scored_values(self.link, margin)
+        settings = settings_table(self.settings(outputs), outputs)
+        fields = {"margin": values, "label": label, "settings": settings}
+        mean = mean_scorer(self.compiled(), targets, collective, outputs, **fields)
+
+        def score(team: Team) -> float:
+            if refresh:
+                refresh()
+            return math.sqrt(mean(team)) if self.is_root else mean(team)
+
+        return score

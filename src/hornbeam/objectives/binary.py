@@ -1,0 +1,164 @@
+"""Losses for two classes, with one label per row or several."""
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from hornbeam.data.targets import Targets
+from hornbeam.errors import ParameterError
+from hornbeam.metrics.classification import odds_of
+from hornbeam.metrics.labels import BINARY, PROBABILITY, labels_of
+from hornbeam.metrics.links import LOG_ODDS, SIGMOID, SIGN
+from hornbeam.objectives.pointwise import LEAST_HESSIAN, Pointwise, row_derivatives
+from hornbeam.objectives.weights import require_weight, with_class_weight, with_positive_weight
+from hornbeam.runtime.collective import ALONE, Collective
+from hornbeam.runtime.jit import helper
+from hornbeam.runtime.mathematics import exp, log1p
+from hornbeam.runtime.simd import convert, maximum, minimum, select
+from hornbeam.runtime.spans import F64
+from hornbeam.runtime.sums import sum_of, total_weight
+from hornbeam.runtime.team import Team
+from hornbeam.runtime.vectors import Vector
+
+_LEAST_SHARE = 1e-6  # keeps the intercept finite when one class is absent
+
+
+def _log_odds(share: NDArray[np.float64]) -> NDArray[np.float64]:
+    share = np.where(share <= 0, _LEAST_SHARE, np.where(share >= 1, 1 - _LEAST_SHARE, share))
+    return np.log(share) - np.log1p(-share)
+
+
+@helper
+def _positives_scaled(
+    gradient: Vector, hessian: Vector, label: Vector, factor: float
+) -> tuple[Vector, Vector]:
+    if factor == 1:
+        return gradient, hessian
+    factors = convert(select(label == 1.0, factor, 1.0), np.float32)
+    return gradient * factors, hessian * factors
+
+
+class _Binary(Pointwise):
+    """The first setting is the weight of a positive label, where `row_weights` cannot hold it."""
+
+    domain = PROBABILITY
+
+    def row_weights(
+        self, targets: Targets, collective: Collective = ALONE
+    ) -> NDArray[np.float64] | None:
+        weight = with_class_weight(targets, 2, self.params, collective)
+        return with_positive_weight(weight, targets, self.params)
+
+    def positive_weight(self, targets: Targets) -> float:
+        return self.params.scale_pos_weight if len(labels_of(targets, self.name)) > 1 else 1.0
+
+    def settings(self, targets: Targets) -> ArrayLike:
+        return [self.positive_weight(targets), self.params.focal_gamma]
+
+    def label_means(self, targets: Targets, collective: Collective) -> NDArray[np.float64]:
+        weight, extra = self.row_weights(targets, collective), self.positive_weight(targets) - 1
+        whole, means = total_weight(targets.rows, weight, collective), []
+        for label in labels_of(targets, self.name):
+            added = extra and extra * sum_of(np.floor(label), weight, collective)
+            means.append(
+                (sum_of(label, weight, collective) + added) / require_weight(whole + added)
+            )
+        return np.array(means)
+
+
+class BinaryLogistic(_Binary):
+    name, default_metric, transform = "binary:logistic", "logloss", SIGMOID
+
+    def intercept_of(self, base_score: ArrayLike) -> NDArray[np.float64]:
+        share = np.asarray(base_score, np.float64)
+        if ((share < 0) | (share > 1)).any():
+            raise ParameterError(f"base_score for {self.name} must be between 0 and 1")
+        return _log_odds(share)
+
+    def base_score_of(self, intercept: ArrayLike) -> NDArray[np.float64]:
+        return np.asarray(np.exp(-np.logaddexp(0, np.negative(intercept))))
+
+    def best_constant(
+        self, targets: Targets, outputs: int, team: Team, collective: Collective
+    ) -> NDArray[np.float64]:
+        return _log_odds(self.label_means(targets, collective))
+
+    @staticmethod
+    @row_derivatives
+    def derivatives(margin: Vector, label: Vector, settings: F64) -> tuple[Vector, Vector]:
+        # The smaller of the two probabilities keeps its digits in float32.
+        odds = odds_of(-abs(margin))
+        larger = 1.0 / (1.0 + odds)
+        smaller, leans_positive = odds * larger, margin > 0.0
+        gap = convert(select(leans_positive, 1.0, 0.0) - label, np.float32)
+        gradient = gap + select(leans_positive, -smaller, smaller)
+        hessian = maximum(LEAST_HESSIAN, smaller * larger)
+        return _positives_scaled(gradient, hessian, label, settings[0])
+
+
+class LogisticRegression(BinaryLogistic):
+    name, default_metric = "reg:logistic", "rmse"
+
+
+class LogitRaw(BinaryLogistic):
+    """Its predictions and its `base_score` are both margins."""
+
+    name, transform = "binary:logitraw", LOG_ODDS
+    intercept_of, base_score_of = Pointwise.intercept_of, Pointwise.base_score_of
+
+
+class Hinge(_Binary):
+    name, default_metric, transform, domain = "binary:hinge", "error", SIGN, BINARY
+
+    def best_constant(
+        self, targets: Targets, outputs: int, team: Team, collective: Collective
+    ) -> NDArray[np.float64]:
+        return np.sign(self.label_means(targets, collective) - 0.5)
+
+    @staticmethod
+    @row_derivatives
+    def derivatives(margin: Vector, label: Vector, settings: F64) -> tuple[Vector, Vector]:
+        side = 2.0 * label - 1.0
+        is_short = margin * side < 1.0
+        gradient = convert(select(is_short, -side, 0.0), np.float32)
+        hessian = convert(select(is_short, 1.0, LEAST_HESSIAN), np.float32)
+        return _positives_scaled(gradient, hessian, label, settings[0])
+
+
+class Focal(BinaryLogistic):
+    """-(1 - p)^focal_gamma * log(p), where p is the chance given to the true class."""
+
+    name, domain = "binary:focal", BINARY
+
+    def best_constant(
+        self, targets: Targets, outputs: int, team: Team, collective: Collective
+    ) -> NDArray[np.float64]:
+        share = self.base_score_of(super().best_constant(targets, outputs, team, collective))
+        low, high = np.full(outputs, -700.0), np.full(outputs, 700.0)
+        for _ in range(64):
+            middle = (low + high) / 2
+            rises = (1 - share) * self._pull(-middle) > share * self._pull(middle)
+            low, high = np.where(rises, low, middle), np.where(rises, middle, high)
+        return (low + high) / 2
+
+    def _pull(self, margin: NDArray[np.float64]) -> NDArray[np.float64]:
+        """Minus the gradient of a positive row."""
+        gamma, surprise = self.params.focal_gamma, np.logaddexp(0, -margin)
+        hit, miss = np.exp(-surprise), -np.expm1(-surprise)
+        return np.asarray(miss**gamma * (gamma * hit * surprise + miss))
+
+    @staticmethod
+    @row_derivatives
+    def derivatives(margin: Vector, label: Vector, settings: F64) -> tuple[Vector, Vector]:
+        gamma, side = np.float32(settings[1]), convert(2.0 * label - 1.0, np.float32)
+        lead = maximum(-60.0, minimum(60.0, convert(margin, np.float32))) * side
+        odds = exp(-abs(lead))
+        larger, rest = 1.0 / (1.0 + odds), log1p(odds)
+        hit = select(lead > 0.0, larger, odds * larger)
+        miss = select(lead > 0.0, odds * larger, larger)
+        surprise = rest + maximum(0.0, -lead)
+        focus = exp(maximum(-40.0, -gamma * (rest + maximum(0.0, lead))))
+        pull = gamma * hit * surprise + miss
+        curve = gamma * pull + miss * (1.0 + gamma - gamma * surprise)
+        # The loss is not convex for badly wrong rows: there the log loss's curvature stands in.
+        hessian = maximum(LEAST_HESSIAN, focus * hit * maximum(curve, miss))
+        return _positives_scaled(-side * focus * pull, hessian, label, settings[0])

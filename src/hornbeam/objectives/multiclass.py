@@ -1,0 +1,109 @@
+"""Softmax, for any number of classes."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hornbeam.data.targets import Targets
+from hornbeam.errors import ParameterError
+from hornbeam.metrics.classification import odds_of, top_margins
+from hornbeam.metrics.labels import checked_labels, class_codes, labels_of
+from hornbeam.metrics.links import ARGMAX, SOFTMAX
+from hornbeam.objectives.base import GradientStep, Objective
+from hornbeam.objectives.pointwise import LEAST_HESSIAN, Derivatives
+from hornbeam.objectives.weights import require_weight, with_class_weight
+from hornbeam.params.declared import MAX_CLASSES
+from hornbeam.runtime.collective import ALONE, Collective
+from hornbeam.runtime.jit import task
+from hornbeam.runtime.mathematics import LANES
+from hornbeam.runtime.simd import (
+    convert,
+    load,
+    load_part,
+    maximum,
+    minimum,
+    select,
+    store,
+    store_part,
+)
+from hornbeam.runtime.spans import F32x2, F64x2, clear, scratch
+from hornbeam.runtime.sums import weight_by_group
+from hornbeam.runtime.team import Team
+
+_ROWS = 512  # few enough that all their classes stay in the cache between passes
+_LEAST_SHARE = 1e-6  # keeps the intercept of an absent class finite
+
+
+@task
+def _fill(state: Derivatives, block: int, thread: int) -> None:
+    first, margin = block * _ROWS, state.margin
+    count = minimum(_ROWS, margin.shape[1] - first)
+    top = scratch(_ROWS, np.float64)[: (count + LANES - 1) & -LANES]
+    mass, code = scratch(_ROWS, np.float32), scratch(_ROWS, np.float32)
+    top_margins(margin, first, top)
+    clear(mass)
+    for output in range(len(margin)):
+        for at in range(0, count, LANES):
+            odds = odds_of(load_part(margin[output], first + at, LANES) - load(top, at, LANES))
+            store_part(state.gradient[output], first + at, odds)
+            store(mass, at, load(mass, at, LANES) + odds)
+    for at in range(0, count, LANES):
+        store(mass, at, 1.0 / load(mass, at, LANES))
+        store(code, at, convert(load_part(state.label[0], first + at, LANES), np.float32))
+    for output in range(len(margin)):
+        gradient, hessian = state.gradient[output], state.hessian[output]
+        for at in range(0, count, LANES):
+            chance = load_part(gradient, first + at, LANES) * load(mass, at, LANES)
+            is_true = load(code, at, LANES) == output
+            store_part(gradient, first + at, select(is_true, chance - 1.0, chance))
+            store_part(hessian, first + at, maximum(LEAST_HESSIAN, 2.0 * chance * (1.0 - chance)))
+
+
+class Softprob(Objective):
+    """Its `base_score` is a margin for each class."""
+
+    name, default_metric, transform = "multi:softprob", "mlogloss", SOFTMAX
+
+    def check(self, targets: Targets) -> None:
+        classes = self.params.num_class or MAX_CLASSES
+        checked_labels(targets, self.name, class_codes(classes), single=True)
+
+    def outputs(self, targets: Targets, collective: Collective) -> int:
+        if self.params.num_class == 1:
+            raise ParameterError(f"num_class for {self.name} must be at least 2")
+        if self.params.num_class:
+            return self.params.num_class
+        highest = labels_of(targets, self.name).max(initial=1)
+        return int(collective.max(np.array([highest]))[0]) + 1
+
+    def row_weights(
+        self, targets: Targets, collective: Collective = ALONE
+    ) -> NDArray[np.float64] | None:
+        if self.params.class_weight is None:
+            return targets.weight
+        classes = self.outputs(targets, collective)
+        return with_class_weight(targets, classes, self.params, collective)
+
+    def best_constant(
+        self, targets: Targets, outputs: int, team: Team, collective: Collective
+    ) -> NDArray[np.float64]:
+        (codes,), weight = labels_of(targets, self.name), self.row_weights(targets, collective)
+        totals = weight_by_group(codes, outputs, weight, collective)
+        logarithms = np.log(totals / require_weight(totals.sum()) + _LEAST_SHARE)
+        return np.asarray(logarithms - logarithms.mean())
+
+    def gradients(
+        self,
+        targets: Targets,
+        margin: F64x2,
+        gradient: F32x2,
+        hessian: F32x2,
+        collective: Collective,
+    ) -> GradientStep:
+        label = labels_of(targets, self.name)
+        state = Derivatives(margin=margin, label=label, gradient=gradient, hessian=hessian)
+        address, blocks = _fill.address(), -(-targets.rows // _ROWS)
+        return lambda team, round_number: team.run(address, state, blocks)
+
+
+class Softmax(Softprob):
+    name, transform = "multi:softmax", ARGMAX
