@@ -1,7 +1,8 @@
 """Saabas's attribution: each split on a row's path is credited with the change in the mean."""
 
-from hornbeam.explain.blocks import Job, goes_right, leaf_place, read_block, rows_of, write_block
+from hornbeam.explain.blocks import Job, leaf_place, read_block, rows_of, write_block
 from hornbeam.model.forest import LEAF
+from hornbeam.predict.nodes import goes_right
 from hornbeam.runtime.jit import task
 from hornbeam.runtime.spans import clear
 

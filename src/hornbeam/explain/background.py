@@ -8,9 +8,10 @@ bits of a word, and parts them only where they differ.
 
 import numpy as np
 
-from hornbeam.explain.blocks import Job, goes_right, leaf_place, read_block, rows_of, write_block
+from hornbeam.explain.blocks import Job, leaf_place, read_block, rows_of, write_block
 from hornbeam.explain.plan import COLUMN, NODE, Plan
 from hornbeam.model.forest import LEAF
+from hornbeam.predict.nodes import goes_right
 from hornbeam.runtime.jit import helper, task
 from hornbeam.runtime.simd import count_ones
 from hornbeam.runtime.spans import F64, I64, F64x2, I64x2, clear

@@ -1,4 +1,4 @@
-"""What the SHAP kernels share: a block of rows by column, and the way each row goes at a split."""
+"""What the SHAP kernels share: a call's state, and its rows read and written a block at a time."""
 
 import numpy as np
 
@@ -67,21 +67,6 @@ def write_block(job: Job, first: int, count: int, output: int, sums: F64x2) -> N
         cells = job.result[first + row, output]
         for column in range(len(used)):
             cells[used[column]] += sums[column, row]
-
-
-@helper(inline=True)
-def goes_right(plan: Plan, node: int, value: float) -> bool:
-    if value != value:
-        return not plan.default_left[node]
-    low, stop = plan.category_start[node], plan.category_start[node + 1]
-    if low == stop:
-        return value >= plan.threshold[node]
-    count = stop - low
-    while count > 1:
-        half = count >> 1
-        low += half * (plan.categories[low + half] <= value)
-        count -= half
-    return plan.categories[low] == value
 
 
 @helper

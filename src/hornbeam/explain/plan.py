@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hornbeam.model.forest import LEAF, Forest, starts_of
+from hornbeam.predict.nodes import Nodes
 from hornbeam.runtime.jit import helper, kernel, task
 from hornbeam.runtime.spans import F64, I32, I64, Bools, F64x2, I32x2, I64x2, round_up
 from hornbeam.runtime.structs import Struct
@@ -29,17 +30,8 @@ THRESHOLD, SHARE, REACH = range(3)
 POINTS = 8  # quadrature points that one walk of a tree carries
 
 
-class Plan(Struct):
-    tree_start: I64
-    feature: I32
-    threshold: F64
-    left: I32
-    default_left: Bools
+class Plan(Nodes):
     cover: F64
-    value: F64x2
-    category_start: I64
-    categories: I32
-
     mean: F64x2  # (nodes, leaf width): the cover-weighted mean of the leaves at or under a node
     used: I64  # per column: its feature
     column: I32  # per feature: its column, or -1
@@ -54,8 +46,8 @@ class Plan(Struct):
     weight: F64
 
     def __init__(self, forest: Forest, width: int, team: Team) -> None:
-        borrowed = {name: array for name, array in vars(forest).items() if name in self._fields}
-        super().__init__(**borrowed)
+        super().__init__(forest)
+        self.cover = forest.cover
         is_used = np.zeros(width + 1, np.bool_)
         _mark_used(forest.feature, is_used)
         self.used = np.flatnonzero(is_used[1:])

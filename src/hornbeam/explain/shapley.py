@@ -22,6 +22,7 @@ from hornbeam.explain.blocks import Job
 from hornbeam.explain.plan import POINTS, Plan
 from hornbeam.explain.quadrature import LANES, Walk, Walks, explain_block, find_pairs
 from hornbeam.model.model import Model
+from hornbeam.predict import Predictor
 from hornbeam.runtime.spans import F64x2, F64x3, I32x2, aligned, round_up
 from hornbeam.runtime.structs import Address, Struct
 from hornbeam.runtime.team import Team, hire, thread_count
@@ -141,8 +142,6 @@ class Explainer:
 
     def _mean_output(self, table: Table, rounds: range, threads: int) -> NDArray[np.float64]:
         """What the trees add to these rows' margins, on average."""
-        from hornbeam.predict import Predictor
-
         nothing = np.zeros((self.model.outputs, table.rows))
         return Predictor(self.model).margin(table, rounds, nothing, threads).mean(axis=0)
 

@@ -1,0 +1,153 @@
+"""Partial dependence: the mean prediction when every row is given the same value of a feature."""
+
+import dataclasses
+import itertools
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hornbeam.data.ingest import conform
+from hornbeam.data.schema import NUMBER, Schema
+from hornbeam.data.table import DenseTable, SparseTable, Table
+from hornbeam.data.targets import make_targets
+from hornbeam.errors import DataError, ParameterError
+from hornbeam.explain.inputs import column_of, count_of, feature_of, model_of, sample_rows, table_of
+from hornbeam.explain.scales import predictions
+from hornbeam.explain.wording import as_given
+from hornbeam.model.model import Model
+from hornbeam.predict import Predictor
+
+_BATCH_CELLS = 1 << 21  # a dense table is copied this much at a time
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class PartialDependence:
+    """`average` has an axis per feature, and then one for the outputs if there are several."""
+
+    features: tuple[int, ...]
+    values: tuple[list[Any], ...]  # per feature: numbers, times or categories; None is missing
+    grids: tuple[NDArray[np.float64], ...]  # the same, as the trees see them
+    average: NDArray[np.float64]
+
+
+def partial_dependence(
+    model: Any,
+    X: Any,
+    feature: Any,
+    *,
+    values: Sequence[Any] | None = None,
+    points: int = 50,
+    sample_weight: Any = None,
+    output_margin: bool = False,
+    max_rows: int | None = None,
+) -> PartialDependence:
+    """The mean prediction over the rows of X at each value of a feature, or of a pair of them.
+
+    `feature` is a name or an index, or two. `values` lists where to look (two lists for a pair).
+    By default that is at up to `points` quantiles or commonest categories, and at missing if X has
+    gaps. Classifiers give probabilities. `max_rows` averages over a sample.
+    """
+    model = model_of(model)
+    table, schema = table_of(X, model.schema), model.schema
+    is_several = isinstance(feature, list | tuple)
+    features = tuple(feature_of(one, schema) for one in (feature if is_several else [feature]))
+    if len(features) not in (1, 2) or len(set(features)) < len(features):
+        raise ParameterError("partial dependence takes one feature, or two different ones")
+    rows = sample_rows(table.rows, max_rows)
+    weight = make_targets(table.rows, weight=sample_weight).weight
+    weight = np.ones(table.rows) if weight is None else weight
+    if values is None:
+        points = count_of(points, "points", 2)
+        grids = tuple(_grid(schema, f, column_of(table, f), weight, points) for f in features)
+    elif len(lists := values if is_several else [values]) == len(features):
+        grids = tuple(map(_read_grid, itertools.repeat(schema), features, lists))
+    else:
+        raise ParameterError("values must hold one list for each feature")
+    table = table if isinstance(rows, slice) else table.take(rows)
+    average = _average(model, table, weight[rows], features, grids, output_margin)
+    given = tuple(
+        [as_given(schema.columns.get(one, NUMBER), value) for value in grid.tolist()]
+        for one, grid in zip(features, grids, strict=True)
+    )
+    return PartialDependence(
+        features, given, grids, average.squeeze(-1) if model.outputs == 1 else average
+    )
+
+
+def _grid(
+    schema: Schema,
+    feature: int,
+    column: NDArray[np.float64],
+    weight: NDArray[np.float64],
+    points: int,
+) -> NDArray[np.float64]:
+    column, weight = column[weight > 0], weight[weight > 0]
+    present = ~np.isnan(column)
+    grid, which = np.unique(column[present], return_inverse=True)
+    if len(grid) > points:
+        mass = np.bincount(which, weight[present])
+        if schema.is_categorical(feature):
+            chosen = np.argsort(-mass, kind="stable")[:points]
+        else:
+            chosen = _quantile_places(mass, points)
+        grid = grid[np.unique(chosen)]
+    return grid if present.all() else np.append(grid, np.nan)
+
+
+def _quantile_places(mass: NDArray[Any], points: int) -> NDArray[np.int64]:
+    """A value that fills most of a column counts for no more than its one point."""
+    capped = mass
+    for _ in range(8):
+        capped = np.minimum(mass, capped.sum() / points)
+    total = np.cumsum(capped)
+    return np.searchsorted(total, total[-1] * (np.arange(points) + 0.5) / points)
+
+
+def _read_grid(schema: Schema, feature: int, values: Any) -> NDArray[np.float64]:
+    if isinstance(values, str) or not isinstance(values, Collection) or not len(values):
+        raise ParameterError(f"values must be a list of values of {schema.name(feature)!r}")
+    column = schema.columns.get(feature, NUMBER)
+    alone = Schema(1, (schema.name(feature),), {0: column}, schema.missing)
+    cells = np.fromiter(values, object)[:, None]
+    return column_of(conform(cells, alone, validate_features=False), 0)
+
+
+def _settable(table: Table, features: tuple[int, ...]) -> tuple[Table, Callable[[Any], None]]:
+    """A copy of a table, and a function that sets these features in all its rows."""
+    places = list(features)
+    if isinstance(table, DenseTable):
+        matrix = table.to_numpy()
+        return DenseTable(matrix), lambda values: matrix.__setitem__((..., places), values)
+    kept = ~np.isin(table.feature, places)
+    parts = (table.value[kept], table.feature[kept], np.append(0, np.cumsum(kept))[table.row_start])
+    copy = SparseTable(type(table.matrix)(parts, shape=table.matrix.shape), table.absent)
+    return copy, lambda values: copy.absent.__setitem__(places, values)
+
+
+def _average(
+    model: Model,
+    table: Table,
+    weight: NDArray[np.float64],
+    features: tuple[int, ...],
+    grids: tuple[NDArray[np.float64], ...],
+    output_margin: bool,
+) -> NDArray[np.float64]:
+    if not weight.sum() > 0:
+        raise DataError("every row to average over has a weight of zero")
+    predictor, share = Predictor(model), weight / weight.sum()
+    average = np.zeros((*map(len, grids), model.outputs))
+    cells = model.outputs + (table.width if isinstance(table, DenseTable) else 1)
+    step = max(1, _BATCH_CELLS // cells)
+    for first in range(0, table.rows, step):
+        batch, assign = _settable(table.take(slice(first, first + step)), features)
+        for mean, values in zip(
+            average.reshape(-1, model.outputs), itertools.product(*grids), strict=True
+        ):
+            assign(values)
+            margin = predictor.margin(batch, threads=model.params.nthread)
+            mean += share[first : first + step] @ (
+                margin if output_margin else predictions(model, margin)
+            )
+    return average

@@ -1,0 +1,130 @@
+"""A model as a notebook shows it. It needs no Matplotlib, and takes the notebook's own colours."""
+
+import html
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from hornbeam.explain.importance import importance
+from hornbeam.explain.wording import counted, label, number
+from hornbeam.model.model import Model
+
+_TOP_FEATURES, _MOST_CURVES = 8, 4
+_COLOURS = ("#3b82c9", "#d9642b", "#1b9e77", "#8460b8")
+
+
+def text(value: Any, longest: int = 60) -> str:
+    """Users' words as HTML. `$` gets an element to itself, or MathJax would pair them up."""
+    return html.escape(label(value, longest)).replace("$", "<span>$</span>")
+
+
+def facts(model: Model) -> list[tuple[str, str]]:
+    """What the model is, as names and plain-text values."""
+    forest, schema = model.forest, model.schema
+    categorical = sum(map(schema.is_categorical, schema.columns))
+    features = f"{schema.width:,}" + f" ({categorical:,} categorical)" * bool(categorical)
+    found = [("Objective", model.params.objective), ("Features", features)]
+    if model.classes:
+        names = ", ".join(label(name, 16) for name in model.classes[:4])
+        found.append(
+            ("Classes", names + f", … ({len(model.classes):,})" * (len(model.classes) > 4))
+        )
+    elif model.outputs > 1:
+        found.append(("Outputs", f"{model.outputs:,}"))
+    in_rounds = f" in {counted(forest.rounds, 'round')}" * (forest.rounds != forest.trees)
+    found.append(("Trees", f"{forest.trees:,}{in_rounds}"))
+    if forest.trees:
+        found.append(("Leaves per tree", number((len(forest.feature) / forest.trees + 1) / 2, 3)))
+    if model.best_round is not None:
+        score = "" if model.best_score is None else f" (score {number(model.best_score, 5)})"
+        found.append(("Best round", f"{model.best_round}{score}"))
+    return found
+
+
+def settings(model: Model) -> list[tuple[str, str]]:
+    """The settings that are not at their defaults."""
+    changed = model.params.changed()
+    return [
+        (name, _setting(value))
+        for name, value in changed.items()
+        if name not in ("objective", "nthread", "verbosity")
+    ]
+
+
+def _setting(value: Any) -> str:
+    if isinstance(value, tuple) and not any(isinstance(part, tuple) for part in value):
+        return ", ".join(map(_setting, value))
+    return number(value, 6) if isinstance(value, float) else str(value)
+
+
+def _grid(rows: Iterable[Iterable[str]], columns: int) -> str:
+    cells = "".join(f"<div>{cell}</div>" for row in rows for cell in row)
+    style = f"grid-template-columns:repeat({columns},auto);gap:2px 10px;justify-content:start"
+    return f'<div style="display:grid;align-items:center;{style}">{cells}</div>'
+
+
+def _pairs(pairs: list[tuple[str, str]]) -> str:
+    return _grid(((f'<span style="opacity:.7">{name}</span>', text(v)) for name, v in pairs), 2)
+
+
+def _panel(title: str, body: str) -> str:
+    return f'<div><div style="font-weight:600;margin-bottom:4px">{title}</div>{body}</div>'
+
+
+def _top_features(model: Model) -> str:
+    gains = importance(model, "total_gain").clip(0)
+    if not 0 < gains.sum() < np.inf:
+        return ""
+    rows = []
+    for feature in np.argsort(-gains, kind="stable")[: min(_TOP_FEATURES, np.count_nonzero(gains))]:
+        width = 1 + 80 * gains[feature] / gains.max()
+        bar = f'<div style="width:{width:.0f}px;height:9px;background:{_COLOURS[0]}"></div>'
+        rows.append(
+            (text(model.schema.name(feature), 28), f"{gains[feature] / gains.sum():.0%}", bar)
+        )
+    return _panel("Share of gain", _grid(rows, 3))
+
+
+def _learning(model: Model) -> str:
+    metrics = [metric for scores in model.history.values() for metric in scores]
+    curves = {
+        name: np.array(scores[metrics[-1]], np.float64)
+        for name, scores in list(model.history.items())[-_MOST_CURVES:]
+        if metrics and np.isfinite(scores.get(metrics[-1], [])).any()
+    }
+    if not curves:
+        return ""
+    scores = np.concatenate(list(curves.values()))
+    top, span = scores[np.isfinite(scores)].max(), np.ptp(scores[np.isfinite(scores)]) or 1
+    lines, keys, last = "", [], max(model.forest.rounds - 1, 1)
+    for (name, curve), colour in zip(curves.items(), _COLOURS, strict=False):
+        places = np.flatnonzero(np.isfinite(curve))
+        places = places[np.linspace(0, len(places) - 1, min(len(places), 120)).astype(np.int64)]
+        across = 2 + 196 * (1 - (len(curve) - 1 - places) / max(last, len(curve) - 1))
+        down = 2 + 76 * (top - curve[places]) / span
+        points = " ".join(f"{x:.1f},{y:.1f}" for x, y in zip(across, down, strict=True))
+        lines += f'<polyline points="{points}" fill="none" stroke="{colour}" stroke-width="1.5"/>'
+        keys.append((f'<span style="color:{colour}">{text(name, 24)}</span>', number(curve[-1], 5)))
+    if model.best_round is not None:
+        at = 2 + 196 * model.best_round / last
+        lines += f'<path d="M{at:.1f} 0V80" stroke="gray" stroke-dasharray="3"/>'
+    chart = f'<svg width="200" height="80" role="img" aria-label="Learning curve">{lines}</svg>'
+    return _panel(f"{text(metrics[-1])} by round", chart + _grid(keys, 2))
+
+
+def summary_html(model: Model) -> str:
+    panels = (
+        _panel("Hornbeam model", _pairs(facts(model))) + _top_features(model) + _learning(model)
+    )
+    chosen = settings(model)
+    more = (
+        '<details style="margin-top:8px"><summary style="cursor:pointer;display:list-item">'
+        f"{counted(len(chosen), 'setting')} changed</summary>{_pairs(chosen)}</details>"
+    )
+    frame = "border:1px solid rgba(128,128,128,.35);border-radius:6px;padding:10px 14px"
+    return (
+        f'<div style="display:inline-block;font:13px/1.4 system-ui,sans-serif;{frame}">'
+        f'<div style="display:flex;flex-wrap:wrap;gap:12px 32px">{panels}</div>'
+        f"{more if chosen else ''}</div>"
+    )

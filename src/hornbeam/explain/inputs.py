@@ -1,0 +1,106 @@
+"""From what users pass to models, tables and indices."""
+
+import difflib
+import numbers
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hornbeam.data.ingest import conform
+from hornbeam.data.schema import Schema
+from hornbeam.data.table import DenseTable, SparseTable, Table, read_column
+from hornbeam.errors import DataError, ParameterError
+from hornbeam.model.model import Model
+from hornbeam.runtime.jit import kernel
+from hornbeam.runtime.spans import F64
+
+
+def model_of(source: Any) -> Model:
+    if isinstance(source, Model):
+        return source
+    if not hasattr(source, "__hornbeam_model__"):
+        kind = f"{type(source).__module__}.{type(source).__name__}"
+        raise ParameterError(f"expected a Hornbeam Booster or estimator, not {kind}")
+    model: Model = source.__hornbeam_model__()
+    return model
+
+
+def table_of(data: Any, schema: Schema) -> Table:
+    if isinstance(data, DenseTable | SparseTable):
+        return data
+    if hasattr(data, "__hornbeam_table__"):
+        table: Table = data.__hornbeam_table__(schema)
+        return table
+    return conform(data, schema)
+
+
+def feature_names(schema: Schema, fmap: Any = "") -> list[str]:
+    """The schema's names, or those of an XGBoost feature map: lines of index, name and type."""
+    names = [schema.name(feature) for feature in range(schema.width)]
+    lines = Path(fmap).read_text("utf-8-sig").splitlines() if fmap else []
+    for place, fields in enumerate(map(str.split, lines), 1):
+        if fields and (len(fields) < 3 or not fields[0].isdecimal()):
+            raise DataError(f"line {place} of {fmap} is not an index, a name and a type")
+        if fields and int(fields[0]) < schema.width:
+            names[int(fields[0])] = " ".join(fields[1:-1])
+    return names
+
+
+def count_of(value: Any, name: str, least: int = 1) -> int:
+    if not isinstance(value, numbers.Integral) or value < least:
+        raise ParameterError(f"{name} must be a whole number of at least {least}, not {value!r}")
+    return int(value)
+
+
+def feature_of(feature: Any, schema: Schema) -> int:
+    """A feature's index, from that or its name."""
+    if isinstance(feature, numbers.Integral):
+        if not 0 <= int(feature) < schema.width:
+            raise ParameterError(f"there is no feature {feature}: the model has {schema.width}")
+        return int(feature)
+    names = feature_names(schema)
+    if feature not in names:
+        nearest = difflib.get_close_matches(str(feature), names, 1)
+        hint = f"; did you mean {nearest[0]!r}?" if nearest else ""
+        raise ParameterError(f"the model has no feature {feature!r}{hint}")
+    return names.index(feature)
+
+
+def output_choices(model: Model) -> list[Any]:
+    """What users call each output: its class if it has one, else its index."""
+    has_classes = model.classes is not None and len(model.classes) == model.outputs > 1
+    return list(model.classes or ()) if has_classes else list(range(model.outputs))
+
+
+def output_of(output: Any, model: Model) -> int:
+    choices = output_choices(model)
+    if output not in choices:
+        shown = ", ".join(map(repr, choices[:10])) + ", ..." * (len(choices) > 10)
+        raise ParameterError(f"output must be one of {shown}, not {output!r}")
+    return choices.index(output)
+
+
+def sample_rows(rows: int, most: int | None) -> NDArray[np.int64] | slice:
+    """All the rows, or the same random few every time."""
+    if not rows:
+        raise DataError("the data has no rows")
+    if most is None or rows <= count_of(most, "max_rows"):
+        return slice(None)
+    return np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
+
+
+@kernel
+def _read_feature(table: DenseTable, feature: int, values: F64) -> None:
+    read_column(table, feature, 0, values)
+
+
+def column_of(table: Table, feature: int) -> NDArray[np.float64]:
+    if isinstance(table, SparseTable):
+        values = np.full(table.rows, table.absent[feature])
+        entries = np.flatnonzero(table.feature == feature)
+        values[np.searchsorted(table.row_start, entries, "right") - 1] = table.value[entries]
+    else:
+        _read_feature(table, feature, values := np.empty(table.rows))
+    return values

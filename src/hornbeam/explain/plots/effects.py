@@ -1,0 +1,162 @@
+"""Partial dependence plots."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hornbeam.data.schema import NUMBER, Column, Schema
+from hornbeam.data.table import Table
+from hornbeam.explain.dependence import PartialDependence, partial_dependence
+from hornbeam.explain.inputs import column_of, feature_of, model_of, output_of, table_of
+from hornbeam.explain.plots import canvas
+from hornbeam.explain.plots.canvas import GREY, PALE, SERIES, Axes
+from hornbeam.explain.scales import margin_unit, prediction_unit
+from hornbeam.explain.wording import label, of_output, output_label, value_label
+from hornbeam.model.model import Model
+
+_EPOCH = np.datetime64("1970-01-01")
+
+
+def plot_partial_dependence(
+    model: Any,
+    X: Any,
+    feature: Any,
+    *,
+    output: Any = None,
+    values: Any = None,
+    points: int | None = None,
+    sample_weight: Any = None,
+    output_margin: bool = False,
+    max_rows: int | None = 2000,
+    ax: Axes | None = None,
+    title: str | None = None,
+) -> Axes:
+    """A curve for a number, dots for categories, or a heat map for a pair of features.
+
+    Without `output` it draws those that vary most: up to eight, or one for a pair. The other
+    arguments are those of `partial_dependence`.
+    """
+    model = model_of(model)
+    chosen = None if output is None else [output_of(output, model)]
+    if points is None:
+        several = feature if isinstance(feature, list | tuple) else [feature]
+        features = [feature_of(one, model.schema) for one in several]
+        points = 16 if len(features) > 1 or any(map(model.schema.is_categorical, features)) else 60
+    options = {"sample_weight": sample_weight, "output_margin": output_margin, "max_rows": max_rows}
+    table = table_of(X, model.schema)
+    found = partial_dependence(model, table, feature, values=values, points=points, **options)
+    average = found.average.reshape(*map(len, found.grids), model.outputs)
+    varying = np.argsort(-np.ptp(average.reshape(-1, model.outputs), axis=0), kind="stable")
+    outputs = chosen or sorted(varying[: len(SERIES) if len(found.grids) == 1 else 1].tolist())
+    unit = f"Mean {margin_unit(model) if output_margin else prediction_unit(model)}"
+    unit = of_output(unit, model, outputs[0]) if len(outputs) == 1 else unit
+    if len(found.grids) == 2:
+        ax = canvas.axes(ax, 7.4, 5.2)
+        _draw_map(ax, model.schema, found, average[..., outputs[0]], unit)
+    elif model.schema.is_categorical(found.features[0]):
+        ax = canvas.axes(ax, height=canvas.height_for(len(average), 0.26))
+        _draw_categories(ax, model, found, average, outputs, unit)
+    else:
+        _draw_curves(ax := canvas.axes(ax), model, found, average, outputs, unit)
+        _draw_rug(ax, model.schema, found.features[0], table)
+    if title is not None:
+        ax.set_title(title, **canvas.LITERAL)
+    return ax
+
+
+def _key(ax: Axes, model: Model, lines: list[Any], outputs: list[int]) -> None:
+    entries = [(line, output_label(model, at)) for line, at in zip(lines, outputs, strict=True)]
+    if len(entries) > 1:
+        canvas.legend(ax, entries, loc="upper left", bbox_to_anchor=(1, 1), handlelength=1)
+
+
+def _draw_curves(
+    ax: Axes,
+    model: Model,
+    found: PartialDependence,
+    average: NDArray[np.float64],
+    outputs: list[int],
+    unit: str,
+) -> None:
+    (feature,), (grid,), schema = found.features, found.grids, model.schema
+    order = np.argsort(grid)[np.isfinite(np.sort(grid))]
+    gaps, places, lines = np.flatnonzero(np.isnan(grid)), grid[order], []
+    column = schema.columns.get(feature, NUMBER)
+    if column.kind == "datetime":
+        dates = canvas.matplotlib("dates")
+        ax.xaxis.set_major_locator(locator := dates.AutoDateLocator(minticks=3, maxticks=7))
+        ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))
+    elif column.kind != "number" or column.offset:
+        ax.xaxis.set_major_formatter(lambda value, _: value_label(schema, feature, value))
+        ax.locator_params(axis="x", nbins=2 if column.offset else 4)
+    elif len(places) <= 8:
+        ax.locator_params(axis="x", integer=bool((places % 1 == 0).all()))
+    for output, colour in zip(outputs, SERIES, strict=False):
+        marker = "o" if len(places) <= 12 else None
+        look = {"color": colour, "lw": 2, "marker": marker, "ms": 5}
+        lines += ax.plot(_positions(column, places), average[order, output], **look)
+        for level in average[gaps[:1], output]:
+            ax.axhline(level, color=colour, linestyle=":", linewidth=1.2)
+            if output == outputs[0]:
+                where = {"xycoords": ax.get_yaxis_transform(), "ha": "right", "va": "bottom"}
+                canvas.note(ax, "if missing", (1, level), (0, 2), color=GREY, **where)
+    ax.margins(y=0.1)
+    _key(ax, model, lines, outputs)
+    canvas.finish(ax, x=label(schema.name(feature), 48), y=unit)
+
+
+def _positions(column: Column, values: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Matplotlib counts time in days."""
+    if column.kind != "datetime":
+        return values
+    return (values + column.offset) / 86_400 + canvas.matplotlib("dates").date2num(_EPOCH)
+
+
+def _draw_rug(ax: Axes, schema: Schema, feature: int, table: Table) -> None:
+    """A tick at every twentieth of the rows shows where the curve rests on data."""
+    values = column_of(table, feature)
+    if (finite := np.isfinite(values)).any():
+        marks = np.quantile(values[finite], np.arange(1, 20) / 20, method="nearest")
+        places = _positions(schema.columns.get(feature, NUMBER), marks)
+        look = {"color": GREY, "ms": 7, "transform": ax.get_xaxis_transform()}
+        ax.set_xlim(ax.get_xlim())
+        ax.plot(places, np.full(len(places), 0.015), "|", **look)
+
+
+def _draw_categories(
+    ax: Axes,
+    model: Model,
+    found: PartialDependence,
+    average: NDArray[np.float64],
+    outputs: list[int],
+    unit: str,
+) -> None:
+    (feature,), (grid,), schema = found.features, found.grids, model.schema
+    order, lines = np.argsort(-average[:, outputs[0]], kind="stable"), []
+    for output, colour in zip(outputs, SERIES, strict=False):
+        lines += ax.plot(average[order, output], range(len(order)), "o", color=colour, ms=6)
+    canvas.name_rows(ax, [value_label(schema, feature, code) for code in grid[order]])
+    _key(ax, model, lines, outputs)
+    ax.locator_params(axis="x", nbins=5)
+    canvas.finish(ax, x=unit, y=label(schema.name(feature)))
+
+
+def _draw_map(
+    ax: Axes, schema: Schema, found: PartialDependence, average: NDArray[np.float64], unit: str
+) -> None:
+    """Cells are of one size whatever their range. Categories are in order of their effect."""
+    for side, axis in enumerate((ax.xaxis, ax.yaxis)):
+        feature, grid = found.features[side], found.grids[side]
+        order = np.argsort(average.mean(1 - side) if schema.is_categorical(feature) else grid)
+        average = average.take(order, side)
+        names = [value_label(schema, feature, value) for value in grid[order]]
+        axis.set_ticks(np.arange(len(grid)) + 0.5, names, fontsize="small", **canvas.LITERAL)
+    mesh = ax.pcolormesh(average.T, cmap="viridis")
+    for text in ax.get_xticklabels():
+        text.set(rotation=45, ha="right", rotation_mode="anchor")
+    bar = ax.figure.colorbar(mesh, ax=ax, aspect=30)
+    bar.set_label(unit, **canvas.LITERAL)
+    bar.outline.set_edgecolor(PALE)
+    across, up = (label(schema.name(feature), 48) for feature in found.features)
+    canvas.finish(ax, x=across, y=up, grid=None)

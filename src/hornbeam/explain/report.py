@@ -1,0 +1,234 @@
+"""One self-contained page on how well a model does on some rows, and what it relies on."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from hornbeam.data.table import Table
+from hornbeam.data.targets import Targets
+from hornbeam.errors import DataError, HornbeamError, ParameterError
+from hornbeam.explain import page
+from hornbeam.explain.display import facts, settings
+from hornbeam.explain.importance import importance
+from hornbeam.explain.inputs import output_choices, sample_rows
+from hornbeam.explain.plots import canvas, diagnostics
+from hornbeam.explain.plots.attribution import draw_bars, draw_swarm, ranking, sampled_values
+from hornbeam.explain.plots.canvas import Axes
+from hornbeam.explain.plots.effects import plot_partial_dependence
+from hornbeam.explain.plots.training import plot_learning_curve
+from hornbeam.explain.scales import is_multiclass, predictions, predicts_probability
+from hornbeam.explain.wording import class_label, counted, number, output_label
+from hornbeam.metrics import Metric, metric_for
+from hornbeam.model.model import Model
+from hornbeam.objectives import objective_for
+from hornbeam.predict import Predictor
+from hornbeam.runtime.collective import ALONE
+from hornbeam.runtime.spans import F64, I64, F64x2, F64x3
+from hornbeam.runtime.team import hire, thread_count
+
+_SAMPLE_ROWS, _TOP_FEATURES, _EFFECTS, _LISTED_FEATURES, _MOST_OUTPUTS = 2000, 14, 9, 200, 3
+_GROUPED = "Rows in up to ten groups by prediction, with two standard errors."
+_ON_THE_LINE = f"{_GROUPED} A calibrated model stays on the dashed line."
+
+
+def report_html(
+    model: Model, table: Table, targets: Targets | None = None, title: str = "Model report"
+) -> str:
+    """The page. Without labels it leaves out the scores and the checks that need them."""
+    canvas.matplotlib("figure")  # if it is missing, say so before the work
+    targets = Targets(table.rows) if targets is None else targets
+    if targets.weight is not None and not targets.weight.all():
+        kept = np.flatnonzero(targets.weight)
+        table, targets = table.take(kept), targets.take(kept)
+    if not table.rows:
+        raise DataError("there are no rows to report on")
+    cards = []
+    if targets.label is not None or targets.lower_bound is not None:
+        objective_for(model.params).check(targets)
+        margin = Predictor(model).margin(table, None, targets.base_margin, model.params.nthread)
+        cards = [
+            _scores(model, targets, margin),
+            *_learning(model),
+            *_checks(model, targets, margin),
+        ]
+    weighted = ", weighted" if targets.weight is not None else ""
+    lead = f"On {counted(table.rows, 'row')}{weighted}." if cards else "The rows have no labels."
+    parts = [
+        page.definitions(facts(model)),
+        page.section("Performance", lead, cards or _learning(model)),
+        *_explanation(model, table, targets),
+    ]
+    if chosen := settings(model):
+        parts.append(
+            page.folded("Settings that differ from the defaults", page.definitions(chosen))
+        )
+    return page.page(title, parts)
+
+
+def _metrics(model: Model) -> Iterator[Metric]:
+    """The model's own metrics, and then those that people expect for its kind."""
+    params, objective = model.params, objective_for(model.params)
+    usual: tuple[str, ...] = ()
+    if is_multiclass(model):
+        usual = ("mlogloss", "merror", "auc")
+    elif params.objective.startswith("binary:"):
+        usual = ("auc", "aucpr", "error")
+    elif params.objective.startswith("rank:"):
+        usual = ("ndcg@10",)
+    elif params.objective.startswith(("reg:", "count:")) and not params.quantile_alpha:
+        usual = ("rmse", "mae")
+    for name in dict.fromkeys((*params.eval_metric, objective.default_metric, *usual)):
+        with contextlib.suppress(ParameterError):  # a file may name a metric of its maker's own
+            yield metric_for(name, params, objective.transform)
+
+
+def _scores(model: Model, targets: Targets, margin: F64x2) -> str:
+    start = np.repeat(model.intercept[:, None], targets.rows, axis=1)
+    start = start if targets.base_margin is None else targets.base_margin.copy()
+    margins, rows = (np.ascontiguousarray(margin.T), start), []
+    with hire(thread_count(model.params.nthread)) as team:
+        for metric in _metrics(model):
+            try:
+                scores = [metric.scorer(targets, one, ALONE)(team) for one in margins]
+            except HornbeamError:  # such as AUC where the labels are proportions
+                scores = [np.nan, np.nan]
+            cells = ["undefined" if np.isnan(score) else number(score) for score in scores]
+            rows.append((metric.name, *cells, "higher" if metric.maximize else "lower"))
+    body = page.table(("Metric", "Model", "Baseline", "Better is"), rows, "scores")
+    return page.card(
+        "Scores", "The baseline is what the model predicts before its first tree.", body
+    )
+
+
+def _learning(model: Model) -> list[str]:
+    if not any(model.history.values()):
+        return []
+    chart = page.chart(lambda ax: plot_learning_curve(model, ax=ax), height=3.0)
+    return [
+        page.card("Learning curve", "The score after each round, as recorded in training.", chart)
+    ]
+
+
+def _figure(title: str, caption: str, draw: Callable[..., None], *arguments: Any) -> str:
+    return page.card(title, caption, page.chart(lambda ax: draw(ax, *arguments)))
+
+
+def _checks(model: Model, targets: Targets, margin: F64x2) -> list[str]:
+    """Calibration or residuals, whichever suits the objective."""
+    params, labels = model.params, targets.label
+    if labels is None or params.objective.startswith("survival:"):
+        return []
+    predicted = predictions(model, margin).T
+    weight = np.ones(targets.rows) if targets.weight is None else targets.weight
+    if is_multiclass(model):
+        return _class_checks(model, predicted, labels[0].astype(np.int64), weight)
+    if params.objective == "reg:quantileerror" and len(params.quantile_alpha or ()) == len(
+        predicted
+    ):
+        shares = np.average(labels <= predicted, axis=1, weights=weight)
+        caption = "A calibrated model stays on the dashed line."
+        return [
+            _figure("Coverage", caption, diagnostics.draw_coverage, params.quantile_alpha, shares)
+        ]
+    return [
+        card
+        for output in range(min(model.outputs, _MOST_OUTPUTS))
+        for card in _output_checks(
+            model, output, predicted[output], labels[output % len(labels)], weight
+        )
+    ]
+
+
+def _class_checks(model: Model, chances: F64x2, observed: I64, weight: F64) -> list[str]:
+    predicted, names = chances.argmax(axis=0), ("Probability of the predicted class", "Share right")
+    calibration = (chances.max(axis=0), 1.0 * (predicted == observed), weight, names)
+    confusion = (predicted, observed, weight, output_choices(model))
+    caption = "Each true class's rows, in per cent, by the class predicted for them."
+    return [
+        _figure("Calibration", _ON_THE_LINE, diagnostics.draw_calibration, *calibration),
+        _figure("Confusion", caption, diagnostics.draw_confusion, *confusion),
+    ]
+
+
+def _output_checks(model: Model, output: int, *rows: F64) -> Iterator[str]:
+    """`rows` are the predictions, the labels and the weights."""
+    which = f": {output_label(model, output)}" * (model.outputs > 1)
+    objective, calibration = model.params.objective, diagnostics.draw_calibration
+    if objective.startswith("rank:"):
+        names = ("Score", "Mean relevance")
+        yield _figure("Relevance by score", _GROUPED, calibration, *rows, names, False)
+        return
+    is_chance = predicts_probability(model)
+    names = (
+        ("Predicted probability", "Observed share") if is_chance else ("Prediction", "Mean label")
+    )
+    yield _figure(f"Calibration{which}", _ON_THE_LINE, calibration, *rows, names)
+    if objective.startswith("binary:"):
+        classes = model.classes if model.classes and len(model.classes) == 2 else (0, 1)
+        keys = list(map(class_label, classes))
+        caption = "The less the two classes overlap, the better."
+        yield _figure(f"Separation{which}", caption, diagnostics.draw_separation, *rows, keys)
+    else:
+        caption = "A trend or a fan shows where the model is biased or less sure."
+        yield _figure(f"Residuals{which}", caption, diagnostics.draw_residuals, *rows)
+
+
+def _explanation(model: Model, table: Table, targets: Targets) -> Iterator[str]:
+    sample, values = sampled_values(model, table, _SAMPLE_ROWS)
+    if not values.any():
+        return
+    order = ranking(values)
+    top, output = order[:_TOP_FEATURES], int(np.abs(values).sum(axis=(0, 2)).argmax())
+    size = (5.4, canvas.height_for(len(top), 0.29))
+    bars = page.chart(lambda ax: draw_bars(ax, model, values, top), *size)
+    swarm = page.chart(lambda ax: draw_swarm(ax, model, sample, values, top, output), *size)
+    cards = [
+        page.card("Size of effect", "How far each feature moves a row, on average.", bars),
+        page.card(
+            "Direction of effect", "A dot for each row, coloured by the feature's value.", swarm
+        ),
+    ]
+    lead = f"SHAP values of {_some(sample.rows, table.rows)}, each counted once."
+    yield page.section("Importance", lead, cards)
+    yield _feature_list(model, values, order)
+    yield _effects(model, table, targets, order[:_EFFECTS])
+
+
+def _some(count: int, total: int) -> str:
+    return counted(count, "row") + " drawn at random" * (count < total)
+
+
+def _feature_list(model: Model, values: F64x3, order: I64) -> str:
+    sizes = np.abs(values).mean(axis=0).sum(axis=0)
+    splits, gains = importance(model, "weight"), importance(model, "total_gain")
+    shares = gains / (gains.sum() or 1)
+    rows = [
+        (model.schema.name(at), number(sizes[at], 3), f"{shares[at]:.1%}", f"{splits[at]:,.0f}")
+        for at in order[:_LISTED_FEATURES]
+    ]
+    body = page.table(("Feature", "Mean absolute effect", "Share of gain", "Splits"), rows)
+    return page.folded(f"As a table: {len(rows):,} of {counted(len(sizes), 'feature')}", body)
+
+
+def _effects(model: Model, table: Table, targets: Targets, features: I64) -> str:
+    rows = sample_rows(table.rows, _SAMPLE_ROWS)
+    sample, weight = table.take(rows), None if targets.weight is None else targets.weight[rows]
+
+    def draw(feature: int, ax: Axes) -> None:
+        plot_partial_dependence(model, sample, feature, sample_weight=weight, ax=ax)
+        (ax.set_ylabel if model.schema.is_categorical(feature) else ax.set_xlabel)("")
+
+    several = model.outputs > 1
+    size = (5.4, 3.3) if several else (3.6, 2.8)
+    charts = {at: page.chart(functools.partial(draw, at), *size) for at in features.tolist()}
+    lead = (
+        f"The mean prediction for {_some(sample.rows, table.rows)}, if all had the same value of "
+        "one feature. Each chart has its own scale. Ticks under a curve are 5% of the rows apart."
+    )
+    if targets.base_margin is not None:
+        lead += " The rows' base margins are left out."
+    cards = [page.card(model.schema.name(at), "", chart) for at, chart in charts.items()]
+    return page.section("Effects", lead, cards, small=not several)
