@@ -6,8 +6,8 @@ import polars as pl
 import pytest
 
 from hornbeam.data.classes import decode_classes, encode_classes, find_classes
-from hornbeam.data.limits import MAX_CLASSES
 from hornbeam.errors import DataError
+from hornbeam.params.declared import MAX_CLASSES
 
 PAIRS = [
     (0, 1),

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from hornbeam.data.ingest.columns import Numbers, Raw, as_coded, naming, used_values
 from hornbeam.data.ingest.sources import open_columns
-from hornbeam.data.limits import MAX_CLASSES
 from hornbeam.data.values import canonical, family, order_key, plain
 from hornbeam.errors import DataError
+from hornbeam.params.declared import MAX_CLASSES
 
 _SAMPLE = 1 << 16  # a quantity is refused on these first rows, before all its values are listed
 _FEW_CLASSES = 100  # with more, classes of under two rows on average are taken for a quantity

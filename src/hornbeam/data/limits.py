@@ -4,7 +4,6 @@ from hornbeam.errors import DataError
 
 MAX_FEATURES = 1 << 24
 MAX_CATEGORIES = (1 << 16) - 1  # with the missing bin, a feature's bins fit in 16 bits
-MAX_CLASSES = 4096
 
 
 def check_width(width: int) -> None:
