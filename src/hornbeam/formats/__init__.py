@@ -1,23 +1,25 @@
 """Model files. Saving goes by the file's extension, and loading by its content."""
 
-import json
+import codecs
+import importlib
 import os
 import re
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from hornbeam.errors import ModelError
+from hornbeam.errors import ModelError, ParameterError
 from hornbeam.formats import container, own
 from hornbeam.formats.atomic import replacing
-from hornbeam.formats.xgboost import reading, ubjson
 from hornbeam.model import Model
-from hornbeam.model.checks import check_model, within_limit
+from hornbeam.model.checks import within_limit
 
 __all__ = ["FORMATS", "MAX_FILE_BYTES", "format_of", "from_bytes", "load", "save", "to_bytes"]
 
 FORMATS = ("hornbeam", "json", "ubj", "onnx")
 MAX_FILE_BYTES = 2**34
+_CODECS = {"json": "xgboost.jsontext", "ubj": "xgboost.ubjson"}
 
 # What Python raises on meeting a document whose parts are absent or of the wrong kind.
 _MALFORMED = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError)
@@ -30,9 +32,9 @@ def format_of(path: str | os.PathLike[str]) -> str:
 
 
 def save(model: Model, path: str | os.PathLike[str]) -> None:
-    data = to_bytes(model, format_of(path))
-    with replacing(path) as temporary:
-        temporary.write_bytes(data)
+    pieces = _write(model, format_of(path))
+    with replacing(path) as temporary, temporary.open("wb") as file:
+        file.writelines(pieces)
 
 
 def load(path: str | os.PathLike[str]) -> Model:
@@ -45,16 +47,16 @@ def load(path: str | os.PathLike[str]) -> Model:
 
 
 def to_bytes(model: Model, format: str = "hornbeam") -> bytes:
-    if format != "hornbeam":
-        raise ModelError(f"cannot write {format!r} yet")
-    return own.write(model)
+    if format not in FORMATS:
+        raise ParameterError(f"the format must be one of {', '.join(FORMATS)}, not {format!r}")
+    return b"".join(_write(model, format))
 
 
 def from_bytes(buffer: bytes | bytearray | memoryview) -> Model:
     """A model that has passed every check, from any format that Hornbeam reads."""
     try:
         with np.errstate(all="ignore"):
-            return check_model(_read(bytes(buffer)))
+            return _read(bytes(buffer))
     except ModelError:
         raise
     except _MALFORMED as error:
@@ -62,11 +64,31 @@ def from_bytes(buffer: bytes | bytearray | memoryview) -> Model:
         raise ModelError(f"the model is damaged: {fault[:300]}") from error
 
 
+def _write(model: Model, format: str) -> list[Any]:
+    if format == "hornbeam":
+        return [own.write(model)]
+    if format == "onnx":
+        return [_module("onnx").write(model)]
+    with np.errstate(all="ignore"):
+        document = _module("xgboost.writing").write(model)
+    return list(_module(_CODECS[format]).encode(document))
+
+
 def _read(data: bytes) -> Model:
     if data.startswith(container.MAGIC[:4]):
         return own.read(data)
-    if re.match(rb"\{[iUIlL]", data):
-        return reading.read(ubjson.decode(data))
-    if re.match(rb"(\xef\xbb\xbf)?\s*[{\[]", data):
-        return reading.read(json.loads(data))
-    raise ModelError("this is not a Hornbeam, XGBoost or LightGBM model")
+    data = data.removeprefix(codecs.BOM_UTF8)
+    if re.match(rb"tree\r?\n", data):
+        return _module("lightgbm").read(data.decode())
+    if re.match(rb"\s*[{\[]", data):
+        format = "ubj" if re.match(rb"\{[iUIlL]", data) else "json"
+        return _module("xgboost.reading").read(_module(_CODECS[format]).decode(data))
+    raise ModelError(
+        "this is not a Hornbeam model, XGBoost's JSON or UBJSON, or LightGBM's text. Load a pickle "
+        "or an old binary model with the library that made it, and save it in one of those"
+    )
+
+
+def _module(name: str) -> Any:
+    """Other libraries' formats are imported only when they are met."""
+    return importlib.import_module(f"{__name__}.{name}")

@@ -12,8 +12,10 @@ from typing import Any
 import numpy as np
 
 from hornbeam.data.schema import Schema
+from hornbeam.data.values import value_from_json, value_to_json
 from hornbeam.formats import container
 from hornbeam.model import Forest, Model
+from hornbeam.model.checks import check_model
 from hornbeam.model.forest import ARRAY_TYPES
 from hornbeam.params import SETTINGS, Params, parse
 
@@ -26,7 +28,7 @@ def write(model: Model) -> bytes:
 
 def read(data: bytes) -> Model:
     header, arrays = container.unpack(data)
-    return restore(header, forest_from(arrays))
+    return check_model(restore(header, forest_from(arrays)))
 
 
 def arrays_of(forest: Forest) -> container.Arrays:
@@ -44,11 +46,12 @@ def describe(model: Model) -> dict[str, Any]:
         "schema": model.schema.to_json(),
         "intercept": model.intercept.tolist(),
         "params": _params_to_json(model.params),
-        "classes": None if model.classes is None else list(model.classes),
+        "classes": None if model.classes is None else list(map(value_to_json, model.classes)),
         "best_round": None if model.best_round is None else int(model.best_round),
         "best_score": None if model.best_score is None else float(model.best_score),
         "attributes": dict(model.attributes),
         "history": _history(model.history),
+        "finer_than_float32": list(map(int, model.finer_than_float32)),
     }
 
 
@@ -61,11 +64,12 @@ def restore(header: Mapping[str, Any], forest: Forest) -> Model:
         forest=forest,
         intercept=np.array(header["intercept"], np.float64),
         params=_params_from_json(header["params"]),
-        classes=None if classes is None else tuple(classes),
+        classes=None if classes is None else tuple(map(value_from_json, classes)),
         best_round=header["best_round"],
         best_score=None if best_score is None else float(best_score),
         attributes={name: str(text) for name, text in header["attributes"].items()},
         history=_history(header["history"]),
+        finer_than_float32=tuple(map(int, header["finer_than_float32"])),
     )
 
 
@@ -79,7 +83,7 @@ def _history(history: Mapping[str, Mapping[str, Any]]) -> dict[str, dict[str, li
 def _params_to_json(params: Params) -> dict[str, Any]:
     """A dict goes as two lists, because JSON's keys can only be text."""
     return {
-        name: {"keys": list(value), "values": list(value.values())}
+        name: {"keys": list(map(value_to_json, value)), "values": list(value.values())}
         if isinstance(value, Mapping)
         else value
         for name, value in ({"objective": params.objective} | params.changed()).items()
@@ -91,7 +95,7 @@ def _params_from_json(stored: Mapping[str, Any]) -> Params:
         raise container.too_new(f"sets the parameter {min(unknown)!r}")
     return parse(
         {
-            name: dict(zip(value["keys"], value["values"], strict=True))
+            name: dict(zip(map(value_from_json, value["keys"]), value["values"], strict=True))
             if isinstance(value, dict)
             else value
             for name, value in stored.items()

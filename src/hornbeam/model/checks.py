@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from hornbeam.data.limits import MAX_CATEGORIES, MAX_FEATURES
 from hornbeam.data.schema import Schema
 from hornbeam.errors import ModelError
 from hornbeam.model.forest import ARRAY_TYPES, LEAF, Forest
@@ -13,7 +14,6 @@ from hornbeam.params.declared import MAX_CLASSES, MAX_DEPTH
 
 MAX_NODES = 2**28
 MAX_OUTPUTS = MAX_CLASSES
-MAX_FEATURES = 2**26
 
 _PER_NODE = ("feature", "threshold", "left", "default_left", "gain", "cover", "value")
 
@@ -41,7 +41,7 @@ def check_model(model: Model) -> Model:
     require(within_limit(model.outputs, MAX_OUTPUTS, "outputs"), "it has no outputs")
     require(np.isfinite(intercept).all(), "the intercept is not finite")
     _check_schema(model.schema)
-    _check_shapes(forest)
+    check_shapes(forest)
     _check_links(forest)
     _check_values(forest, model.outputs)
     _check_features(forest, model.schema)
@@ -64,18 +64,19 @@ def check_model(model: Model) -> Model:
 
 def _check_schema(schema: Schema) -> None:
     require(isinstance(schema.width, int), "its feature count is not an integer")
-    within_limit(schema.width, MAX_FEATURES, "features")
+    require(within_limit(schema.width, MAX_FEATURES, "features"), "it has no features")
     if (names := schema.names) is not None:
         require(
             len(names) == schema.width, f"it has {len(names)} names for {schema.width} features"
         )
         require(all(isinstance(name, str) for name in names), "a feature's name is not text")
         require(len(set(names)) == len(names), "two features have one name")
-    for feature in schema.columns:
+    for feature, column in schema.columns.items():
+        within_limit(len(column.categories), MAX_CATEGORIES, "categories in one feature")
         require(0 <= feature < schema.width, f"it describes feature {feature} of {schema.width}")
 
 
-def _check_shapes(forest: Forest) -> None:
+def check_shapes(forest: Forest) -> None:
     for name, dtype in ARRAY_TYPES.items():
         array = getattr(forest, name)
         require(
@@ -127,10 +128,14 @@ def _check_links(forest: Forest) -> None:
     if len(level):
         first_child = np.full(len(is_split), LEAF)
         first_child[splits] = left
-        for _ in range(MAX_DEPTH + 1):
-            level = first_child[level[is_split[level]]]
-            if not len(level := np.concatenate([level, level + 1])):
-                return
+        depth = 0
+        while len(level := first_child[level[is_split[level]]]):
+            check_depth(depth := depth + 1)
+            level = np.concatenate([level, level + 1])
+
+
+def check_depth(depth: int) -> None:
+    if depth > MAX_DEPTH:
         raise ModelError(f"the model has a tree deeper than the limit of {MAX_DEPTH:,}")
 
 
@@ -143,7 +148,8 @@ def _check_values(forest: Forest, outputs: int) -> None:
     )
     require(np.isfinite(forest.value).all(), "a leaf's value is not finite")
     require(np.isfinite(forest.tree_weight).all(), "a tree's weight is not finite")
-    require(not np.isnan(forest.threshold[forest.feature != LEAF]).any(), "a threshold is NaN")
+    require(np.isfinite(forest.cover).all(), "a node's cover is not finite")
+    require(not (np.isnan(forest.threshold) & (forest.left != LEAF)).any(), "a threshold is NaN")
 
 
 def _check_features(forest: Forest, schema: Schema) -> None:

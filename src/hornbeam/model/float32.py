@@ -15,6 +15,7 @@ def boundary(threshold: NDArray[np.float32]) -> NDArray[np.float64]:
         rounds_up = middle.astype(np.float32) >= threshold
     # One step up, without the cost of nextafter: the middle is never zero.
     middle.view(np.int64)[...] += ~rounds_up * (1 - 2 * np.signbit(middle))
+    middle[threshold == -np.inf] = -np.inf
     return middle
 
 

@@ -1,20 +1,157 @@
-"""Category names in the document, which XGBoost has kept since 3.1."""
+"""Categories as XGBoost takes them: by name from a frame (since 3.1), and otherwise as codes."""
 
+import dataclasses
 import itertools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from hornbeam.data.schema import Column, Schema
+from hornbeam.formats.xgboost.objectives import refusal
 from hornbeam.model.checks import check_runs
+from hornbeam.model.forest import Forest, _take_runs, starts_of
+
+_INT64_TYPE = 15  # XGBoost's number for the type of a feature's integer names
+_UNSIGNED_TYPES = {12: np.uint16, 14: np.uint32, 16: np.uint64}
+_CODE_LIMIT = 2**24
+_FEW = 4096  # listing this many codes for a feature or a split costs little
 
 
 def read_names(entry: Mapping[str, Any]) -> tuple[Any, ...]:
     values = np.asarray(entry["values"])
     if "offsets" not in entry:
+        if entry["type"] in _UNSIGNED_TYPES:  # stored in the signed type of the same size
+            values = values.astype(_UNSIGNED_TYPES[entry["type"]])
         return tuple(values.tolist())
     if not len(offsets := np.asarray(entry["offsets"], np.int64)):
         return ()
     check_runs(offsets, len(offsets) - 1, len(values), 0, "category names")
     text = values.astype(np.uint8).tobytes()
     return tuple(text[start:stop].decode() for start, stop in itertools.pairwise(offsets.tolist()))
+
+
+def recode(forest: Forest, schema: Schema) -> tuple[Forest, dict[str, Any]]:
+    """The forest in the codes that XGBoost will see, and the block that names them."""
+    names: dict[int, Sequence[Any]] = {}
+    codes: dict[int, NDArray[np.int32]] = {}
+    needs_names = False
+    for feature, column in schema.columns.items():
+        if column.kind != "category":
+            continue
+        names[feature] = known = column.categories[: len(column.categories) - column.spare]
+        if _values_are_codes(schema, feature):
+            codes[feature] = np.array(known, np.int32)
+            names[feature] = range(max(known, default=0) + 1)
+            needs_names |= schema.names is not None
+        else:
+            needs_names |= column.match != "code"
+            if column.match != "value":
+                codes[feature] = np.arange(len(known), dtype=np.int32)
+    block = _name_block(names if needs_names else {}, schema.width * needs_names)
+    if codes and len(forest.categories):
+        forest = _in_codes(forest, schema.columns, codes)
+    return forest, block
+
+
+def _values_are_codes(schema: Schema, feature: int) -> bool:
+    """XGBoost takes a plain number as a code, so an integer category is its own code."""
+    column, from_array = schema.columns[feature], schema.names is None
+    if column.match != "value" or column.families - {"number"}:
+        return False
+    limit = _CODE_LIMIT if from_array else _FEW
+    fits = all(isinstance(value, int) and 0 <= value < limit for value in column.categories)
+    if from_array and not fits:
+        raise refusal(
+            f"the categories of {schema.name(feature)!r} are not integers from 0 to {limit - 1:,}"
+        )
+    return fits
+
+
+def _in_codes(
+    forest: Forest, columns: Mapping[int, Column], codes: Mapping[int, NDArray[np.int32]]
+) -> Forest:
+    """XGBoost sends an unknown code left. A split that should send it right is turned round."""
+    sizes = np.diff(forest.category_start)
+    nodes = np.flatnonzero(sizes > 0)
+    features, turned = forest.feature[nodes], [nodes[:0]]
+    is_kept, entries = np.ones(len(nodes), np.bool_), []  # an entry is node * _CODE_LIMIT + code
+    for feature, known in codes.items():
+        mine = nodes[features == feature]
+        if columns[feature].spare:
+            turns = forest.categories[forest.category_start[mine + 1] - 1] == len(known)
+        else:
+            turns = ~forest.default_left[mine] & (len(known) <= _FEW)
+        if not turns.any() and np.array_equal(known, np.arange(len(known))):
+            continue
+        is_kept &= features != feature
+        place, listed = _members(forest, mine[~turns])
+        entries.append(mine[~turns][place] * _CODE_LIMIT + known[listed])
+        turned.append(mine[turns])
+        is_other = np.ones((len(turned[-1]), len(known) + 1), np.bool_)
+        is_other[_members(forest, turned[-1])] = False
+        place, others = np.nonzero(is_other[:, :-1])
+        entries.append(turned[-1][place] * _CODE_LIMIT + known[others])
+    if not entries:
+        return forest
+    place, listed = _members(forest, nodes[is_kept])
+    entries.append(nodes[is_kept][place] * _CODE_LIMIT + listed)
+    node, code = np.divmod(np.sort(np.concatenate(entries)), _CODE_LIMIT)
+    sizes, threshold = np.bincount(node, minlength=len(sizes)), forest.threshold.copy()
+    threshold[nodes[sizes[nodes] == 0]] = np.inf  # with no category left, none goes right
+    recoded = dataclasses.replace(
+        forest,
+        threshold=threshold,
+        category_start=starts_of(sizes),
+        categories=code.astype(np.int32),
+    )
+    return _swap_children(recoded, np.concatenate(turned))
+
+
+def _members(forest: Forest, nodes: NDArray[np.int64]) -> tuple[NDArray[Any], NDArray[Any]]:
+    """For each code that these nodes list: its node's place among them, and the code."""
+    start, members = _take_runs(forest.category_start, nodes)
+    return np.repeat(np.arange(len(nodes)), np.diff(start)), forest.categories[members]
+
+
+def _swap_children(forest: Forest, splits: NDArray[np.int64]) -> Forest:
+    tree = np.searchsorted(forest.tree_start, splits, "right") - 1
+    left, order = forest.tree_start[tree] + forest.left[splits], np.arange(len(forest.left))
+    order[left], order[left + 1] = left + 1, left
+    default_left = forest.default_left.copy()
+    default_left[splits] ^= True
+    category_start, members = _take_runs(forest.category_start, order)
+    moved = ("feature", "threshold", "left", "gain", "cover", "value")
+    return dataclasses.replace(
+        forest,
+        default_left=default_left[order],
+        category_start=category_start,
+        categories=forest.categories[members],
+        **{name: getattr(forest, name)[order] for name in moved},
+    )
+
+
+def _name_block(names: Mapping[int, Sequence[Any]], width: int) -> dict[str, Any]:
+    nothing = np.zeros(0, np.int32)
+    entries: list[dict[str, Any]] = [{"offsets": nothing, "values": np.zeros(0, np.int8)}] * width
+    counts, orders = np.zeros(width, np.int64), [nothing]
+    for feature, values in sorted(names.items()):
+        if not values:
+            continue
+        keys: list[Any] = list(values)
+        if all(isinstance(value, int) and abs(value) < 2**63 for value in values):
+            entries[feature] = {"type": _INT64_TYPE, "values": np.array(keys, np.int64)}
+        else:
+            keys = [str(value).encode() for value in values]
+            if len(set(keys)) < len(keys):
+                raise refusal("two categories of a feature differ only in type, like 1 and '1'")
+            offsets = starts_of(np.array(list(map(len, keys)))).astype(np.int32)
+            entries[feature] = {
+                "offsets": offsets,
+                "values": np.frombuffer(b"".join(keys), np.int8),
+            }
+        counts[feature] = len(keys)
+        orders.append(np.array(sorted(range(len(keys)), key=keys.__getitem__), np.int32))
+    segments = starts_of(counts).astype(np.int32) if width else nothing
+    return {"enc": entries, "feature_segments": segments, "sorted_idx": np.concatenate(orders)}

@@ -8,25 +8,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hornbeam.data.schema import Column, Schema
+from hornbeam.data.schema import Schema
 from hornbeam.errors import ModelError
-from hornbeam.formats.linked import arrange
-from hornbeam.formats.xgboost import categories, objectives
-from hornbeam.formats.xgboost.trees import Trees, collect
+from hornbeam.formats.imported import arrange, category_columns, finish
+from hornbeam.formats.xgboost import categories, exact, objectives
+from hornbeam.formats.xgboost.trees import Trees, collect, only
 from hornbeam.model import Forest, Model
 from hornbeam.model.checks import MAX_OUTPUTS, check_runs, in_range, require, within_limit
 from hornbeam.model.float32 import boundary
 from hornbeam.model.forest import LEAF, starts_of
 from hornbeam.params import parse
 
-MAX_CODES = 2**22  # of all features together, where the file gives codes and no names
-_PER_NODE = (
-    "left_children",
-    "right_children",
-    "split_indices",
-    "split_conditions",
-    "default_left",
-)
+_PER_NODE = ("right_children", "split_indices", "split_conditions", "default_left")
 
 
 def read(document: Any) -> Model:
@@ -36,77 +29,130 @@ def read(document: Any) -> Model:
     booster, stated = learner["gradient_booster"], learner["learner_model_param"]
     if booster["name"] not in ("gbtree", "dart"):
         raise ModelError(f"only tree models can be read, and this one is {booster['name']!r}")
-    if "model" not in booster and "gbtree" not in booster:
+    if "generic_param" in learner:
         raise ModelError("this is not a model but XGBoost's configuration, which has no trees")
     ensemble = booster.get("gbtree", booster)["model"]
     outputs = max(int(stated["num_class"]), int(stated.get("num_target", 1)), 1)
-    within_limit(outputs, MAX_OUTPUTS, "outputs")
-    forest = _read_forest(ensemble, booster.get("weight_drop"), outputs)
+    scores = objectives.read_scores(
+        stated["base_score"], within_limit(outputs, MAX_OUTPUTS, "outputs")
+    )
+    trees = _checked_trees(ensemble, outputs)
+    arrays, by_category = _as_stored(trees, ensemble, outputs)
+    weight = ensemble.get("weight_drop", booster.get("weight_drop"))
+    attributes = {name: str(text) for name, text in learner.get("attributes", {}).items()}
+    users = {name: text for name, text in attributes.items() if name not in exact.RESERVED}
+    if expected := attributes.get(exact.DIGEST):
+        rounded = arrays | {"value": _written_values(trees, arrays["left"])}
+        found = exact.digest(learner, rounded, scores)
+        if found == expected and weight is None and exact.RECORD in attributes:
+            return exact.read(attributes[exact.RECORD], rounded, users)
+        if found[8:] == expected[8:]:  # the best round is of trees that XGBoost has since changed
+            attributes.pop("best_iteration", None)
+    forest = _as_forest(trees, arrays, by_category, weight, outputs)
     settings = objectives.read_settings(learner["objective"])
     settings["num_parallel_tree"] = ensemble["gbtree_model_param"].get("num_parallel_tree")
     if forest.leaf_width > 1:
         settings["multi_strategy"] = "multi_output_tree"
     params = parse(settings)
-    scores = objectives.read_scores(stated["base_score"], outputs)
-    model = Model(
-        schema=_read_schema(learner, ensemble, forest),
-        forest=forest,
-        intercept=objectives.intercept_of(scores, params.objective),
-        params=params,
+    schema, intercept = (
+        _read_schema(learner, ensemble, forest),
+        objectives.intercept_of(scores, params),
     )
-    return _with_attributes(model, learner.get("attributes", {}))
+    model = Model(schema, forest, intercept, params, attributes=users)
+    return finish(_as_estimator(_with_best_round(model, attributes), attributes))
 
 
-def _read_forest(ensemble: Mapping[str, Any], dart_weights: Any, outputs: int) -> Forest:
-    trees = ensemble["trees"]
-    trees = trees if isinstance(trees, Trees) else collect(trees)
-    fields, count = trees.fields, len(trees.nodes)
-    tree_start = fields["left_children"].start
-    require(count == int(ensemble["gbtree_model_param"]["num_trees"]), "a tree is missing")
+def _checked_trees(ensemble: Mapping[str, Any], outputs: int) -> Trees:
+    stored = ensemble["trees"]
+    trees = stored if isinstance(stored, Trees) else collect(stored)
+    tree_start = trees.fields["left_children"].start
+    require(
+        len(trees.nodes) == int(ensemble["gbtree_model_param"]["num_trees"]), "a tree is missing"
+    )
     for stated in trees.nodes[trees.nodes != np.diff(tree_start)][:1]:
         require(False, f"a tree claims {stated:,} nodes, which is not what it holds")
     for name in _PER_NODE:
-        require(np.array_equal(fields[name].start, tree_start), f"{name!r} has the wrong length")
-    require(np.isin(trees.leaf_width, (1, outputs)).all(), "a leaf has the wrong count of values")
-    weight = ensemble.get("weight_drop", dart_weights)
-    weight = np.ones(count) if weight is None else np.array(weight, np.float32).astype(np.float64)
+        require(
+            np.array_equal(trees.fields[name].start, tree_start), f"{name!r} has the wrong length"
+        )
+    widths = trees.leaf_width
+    require(((widths == 1) | (widths == outputs)).all(), "a leaf has the wrong count of values")
+    return trees
+
+
+def _as_stored(
+    trees: Trees, ensemble: Mapping[str, Any], outputs: int
+) -> tuple[dict[str, NDArray[Any]], NDArray[np.int64]]:
+    """A forest's arrays but for the values, still in float32; and the splits by category."""
+    fields = trees.fields
+    left, tree_start = fields["left_children"]
+    is_split = left != LEAF
     tree_output = np.array(ensemble["tree_info"], np.int32)
-    require(weight.shape == tree_output.shape == (count,), "a list of trees has the wrong length")
-    value = _leaf_values(trees, tree_output, outputs)
-    if (weight != 1).any():
-        value *= np.repeat(weight, trees.nodes)[:, None]
+    require(tree_output.shape == trees.nodes.shape, "'tree_info' has the wrong length")
     category_start, codes, by_category = _category_sets(trees)
-    left = fields["left_children"].values
-    threshold = np.zeros(len(left))
-    splits = np.flatnonzero(left != LEAF)
-    threshold[splits] = boundary(fields["split_conditions"].values[splits])
-    threshold[by_category] = np.where(np.diff(category_start)[by_category], 0, np.inf)
-    loose = Forest(
-        round_start=_round_start(ensemble, count, outputs),
-        tree_start=tree_start,
-        tree_output=tree_output if value.shape[1] == 1 else np.zeros_like(tree_output),
-        tree_weight=weight,
-        feature=fields["split_indices"].values,
-        threshold=threshold,
-        left=left,
-        default_left=fields["default_left"].values != 0,
-        gain=_statistic(trees, "loss_changes", 0.0),
-        cover=_statistic(trees, "sum_hessian", 1.0),
-        value=value,
-        category_start=category_start,
-        categories=codes,
-    )
-    return arrange(loose, fields["right_children"].values)
+    arrays = {
+        "round_start": _round_start(ensemble, len(trees.nodes), outputs),
+        "tree_start": tree_start,
+        "tree_output": tree_output,
+        "feature": (fields["split_indices"].values + 1) * is_split - 1,
+        "threshold": only(is_split, fields["split_conditions"].values),
+        "left": left,
+        "default_left": fields["default_left"].values != 0,
+        "gain": _statistic(trees, "loss_changes", 0.0),
+        "cover": _statistic(trees, "sum_hessian", 1.0),
+        "category_start": category_start,
+        "categories": codes,
+    }
+    return arrays, by_category
 
 
-def _statistic(trees: Trees, name: str, otherwise: float) -> NDArray[np.float64]:
+def _written_values(trees: Trees, left: NDArray[np.int32]) -> NDArray[np.float32]:
+    """Every node's values as Hornbeam writes them; none if what XGBoost predicts with differs."""
+    stored, width = trees.fields["base_weights"].values, trees.leaf_width.max(initial=1)
+    if len(stored) == len(left) * width:
+        value, is_leaf = stored.reshape(len(left), width), left == LEAF
+        if width == 1:
+            agrees = not (is_leaf & (stored != trees.fields["split_conditions"].values)).any()
+        else:
+            agrees = np.array_equal(value[is_leaf].ravel(), trees.fields["leaf_weights"].values)
+        if agrees:
+            return value
+    return stored[:0]
+
+
+def _as_forest(
+    trees: Trees,
+    arrays: dict[str, NDArray[Any]],
+    by_category: NDArray[Any],
+    weight: Any,
+    outputs: int,
+) -> Forest:
+    value = _leaf_values(trees, arrays["tree_output"], outputs)
+    if weight is None:
+        weight = np.ones(len(trees.nodes))
+    else:
+        weight = np.array(weight, np.float32).astype(np.float64)
+        require(weight.shape == trees.nodes.shape, "'weight_drop' has the wrong length")
+        value *= np.repeat(weight, trees.nodes)[:, None]
+    threshold, splits = np.zeros(len(value)), np.flatnonzero(arrays["left"] != LEAF)
+    threshold[splits] = boundary(arrays["threshold"][splits])
+    start = arrays["category_start"]
+    threshold[by_category] = np.where(start[by_category + 1] > start[by_category], 0, np.inf)
+    widened: dict[str, Any] = {name: arrays[name].astype(np.float64) for name in ("gain", "cover")}
+    widened |= {"threshold": threshold, "value": value, "tree_weight": weight}
+    if value.shape[1] > 1:
+        widened["tree_output"] = np.zeros_like(arrays["tree_output"])
+    return arrange(Forest(**{**arrays, **widened}), trees.fields["right_children"].values)
+
+
+def _statistic(trees: Trees, name: str, otherwise: float) -> NDArray[np.float32]:
     """Before 3.2, trees with vector leaves kept no gains or covers."""
     values, start = trees.fields[name]
     has_them = np.diff(start) > 0
     require((np.diff(start) == trees.nodes)[has_them].all(), f"{name!r} has the wrong length")
     if has_them.all():
-        return values.astype(np.float64)
-    filled = np.full(trees.nodes.sum(), otherwise)
+        return values
+    filled = np.full(trees.nodes.sum(), otherwise, np.float32)
     filled[np.repeat(has_them, trees.nodes)] = values
     return filled
 
@@ -150,14 +196,15 @@ def _category_sets(trees: Trees) -> tuple[NDArray[np.int64], NDArray[np.int32], 
     (places, listed), (codes, code_start) = fields["categories_nodes"], fields["categories"]
     for name in ("categories_segments", "categories_sizes"):
         require(np.array_equal(fields[name].start, listed), f"{name!r} has the wrong length")
+    if not len(places) and not fields["split_type"].values.any():
+        return np.zeros(len(left) + 1, np.int64), codes[:0], np.zeros(0, np.int64)
     tree = np.repeat(np.arange(len(trees.nodes)), np.diff(listed))
     nodes, sizes = tree_start[tree] + places, fields["categories_sizes"].values
     start = np.append(code_start[tree] + fields["categories_segments"].values, len(codes))
-    if len(nodes):
-        check_runs(start, len(nodes), len(codes), 0, "category sets")
+    check_runs(start, len(nodes), len(codes), 0, "category sets")
     require(
         np.array_equal(np.diff(start), sizes)
-        and np.array_equal(np.flatnonzero(fields["split_type"].values), nodes)
+        and np.array_equal(np.flatnonzero(fields["split_type"].values != 0), nodes)
         and ((places >= 0) & (places < trees.nodes[tree])).all(),
         "its categorical splits and their category sets do not match",
     )
@@ -176,39 +223,36 @@ def _round_start(ensemble: Mapping[str, Any], trees: int, outputs: int) -> NDArr
 
 
 def _read_schema(learner: Mapping[str, Any], ensemble: Mapping[str, Any], forest: Forest) -> Schema:
-    width = int(learner["learner_model_param"]["num_feature"])
-    types = learner.get("feature_types", ())
-    counts = {feature: 0 for feature, kind in enumerate(types) if kind == "c"}
-    sets = np.flatnonzero(np.diff(forest.category_start))
-    highest = forest.categories[forest.category_start[sets + 1] - 1]
-    for feature, code in set(zip(forest.feature[sets].tolist(), highest.tolist(), strict=True)):
-        counts[feature] = max(counts.get(feature, 0), code + 1)
-    within_limit(sum(counts.values()), MAX_CODES, "category codes")
+    declared = [at for at, kind in enumerate(learner.get("feature_types", ())) if kind == "c"]
     entries = ensemble.get("cats", {}).get("enc", ())
-    columns = {}
-    for feature, count in sorted(counts.items()):
-        names = categories.read_names(entries[feature]) if entries else ()
-        columns[feature] = Column("category", names or tuple(range(count + 1)))
-    feature_names = tuple(learner.get("feature_names", ())) or None
-    return Schema(width, feature_names, columns, absent_is_missing=True)
-
-
-def _with_attributes(model: Model, stored: Mapping[str, str]) -> Model:
-    attributes = {name: str(text) for name, text in stored.items()}
-    attributes.pop("best_ntree_limit", None)
-    best_round, best_score = (
-        attributes.pop("best_iteration", None),
-        attributes.pop("best_score", None),
+    named = {
+        at: categories.read_names(entry) for at, entry in enumerate(entries) if len(entry["values"])
+    }
+    return Schema(
+        width=int(learner["learner_model_param"]["num_feature"]),
+        names=tuple(learner.get("feature_names", ())) or None,
+        columns=category_columns(forest, declared, named, spare=True),
+        absent_is_missing=True,
     )
-    # Without early stopping, 1.7 notes its last round as the best.
-    last = model.forest.rounds - (1 if best_score is None else 0)
-    if best_round is not None and 0 <= int(best_round) < last:
-        score = None if best_score is None else float(best_score)
-        model = dataclasses.replace(model, best_round=int(best_round), best_score=score)
-    estimator = json.loads(attributes.get("scikit_learn", "{}"))
-    classes = None
-    if estimator.get("_estimator_type") == "classifier":
-        is_multiclass = model.params.objective.startswith("multi:")
-        classes = tuple(range(model.outputs if is_multiclass else 2))
-        attributes.pop("scikit_learn")
-    return dataclasses.replace(model, classes=classes, attributes=attributes)
+
+
+def _with_best_round(model: Model, attributes: Mapping[str, str]) -> Model:
+    best_round, score = (attributes.get(name) for name in exact.BEST)
+    # Without early stopping, 1.7 notes no score and its last round.
+    if best_round is None or not 0 <= int(best_round) < model.forest.rounds - (score is None):
+        return model
+    best_score = None if score is None else float(score)
+    return dataclasses.replace(model, best_round=int(best_round), best_score=best_score)
+
+
+def _as_estimator(model: Model, attributes: Mapping[str, str]) -> Model:
+    """With what XGBoost's scikit-learn face noted. Before 2.0 that included `missing`."""
+    noted = json.loads(attributes.get("scikit_learn", "{}"))
+    if (missing := noted.get("missing")) is not None:
+        model = dataclasses.replace(
+            model, schema=dataclasses.replace(model.schema, missing=float(missing))
+        )
+    if noted.get("_estimator_type") != "classifier":
+        return model
+    count = model.outputs if model.params.objective.startswith("multi:") else 2
+    return dataclasses.replace(model, classes=tuple(range(count)))

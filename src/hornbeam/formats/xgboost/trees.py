@@ -1,5 +1,6 @@
 """The document's list of trees, held as one long array per field."""
 
+import dataclasses
 import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -37,10 +38,32 @@ class Runs(NamedTuple):
     start: NDArray[np.int64]  # (trees + 1,)
 
 
-class Trees(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Trees:
     fields: dict[str, Runs]
     nodes: NDArray[np.int64]  # (trees,) as each one states
     leaf_width: NDArray[np.int64]  # (trees,)
+    features: int = 0  # needed only for writing
+
+    def stated(self, nodes: int) -> dict[str, str]:
+        """What a tree of so many nodes says of itself."""
+        return {
+            "num_deleted": "0",
+            "num_feature": str(self.features),
+            "num_nodes": str(nodes),
+            "size_leaf_vector": str(self.leaf_width[0]),
+        }
+
+    def separate(self) -> list[dict[str, Any]]:
+        """An object per tree."""
+        trees = [
+            {"id": tree, "tree_param": self.stated(nodes)}
+            for tree, nodes in enumerate(self.nodes.tolist())
+        ]
+        for name, (values, start) in self.fields.items():
+            for tree, (first, stop) in zip(trees, itertools.pairwise(start.tolist()), strict=True):
+                tree[name] = values[first:stop]
+        return trees
 
 
 def collect(trees: Sequence[Mapping[str, Any]]) -> Trees:
@@ -70,3 +93,8 @@ def _join(parts: list[Any], name: str) -> Runs:
     if dtype.kind != "f":
         require(np.array_equal(typed, values), f"{name!r} holds a value that it cannot")
     return Runs(typed, start)
+
+
+def only(where: NDArray[np.bool_], values: NDArray[np.float32]) -> NDArray[np.float32]:
+    """The values, or zero. Several times quicker than `np.where` on a ragged mask."""
+    return np.multiply(values.view(np.int32), where).view(np.float32)

@@ -4,9 +4,14 @@ import struct
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hornbeam.errors import ModelError
+from hornbeam.formats.xgboost.scanning import MARKERS, copy_runs, scan
+from hornbeam.formats.xgboost.trees import Runs, Trees
 from hornbeam.model.checks import require
+from hornbeam.model.forest import starts_of
+from hornbeam.runtime.spans import U8
 
 _LAYOUTS = {"i": "b", "U": "B", "I": "h", "l": "i", "L": "q", "d": "f", "D": "d"}
 _NUMBERS = {ord(marker): struct.Struct(f">{code}") for marker, code in _LAYOUTS.items()}
@@ -46,8 +51,18 @@ class _Reader:
         members = {}
         while not self.skip("}"):
             key = self.text()
-            members[key] = self.value(depth + 1)
+            members[key] = (key == "trees" and self.trees()) or self.value(depth + 1)
         return members
+
+    def trees(self) -> Trees | None:
+        start = self.place
+        if self.skip("[") and self.skip("#"):
+            count = self.count()
+            if scanned := scan(self.data, self.place, count):
+                trees, self.place = scanned
+                return trees
+        self.place = start
+        return None
 
     def skip(self, marker: str) -> bool:
         found = self.data[self.place] == ord(marker)
@@ -74,7 +89,7 @@ class _Reader:
     def text(self) -> str:
         size = self.count()
         self.place += size
-        return self.data[self.place - size : self.place].decode()
+        return str(memoryview(self.data)[self.place - size : self.place], "utf-8")
 
     def array(self, depth: int) -> Any:
         if self.skip("$"):
@@ -87,8 +102,103 @@ class _Reader:
             self.place += values.nbytes
             return values
         if self.skip("#"):
-            return [self.value(depth) for _ in range(self.count())]
+            count = self.count()
+            return self.integers(count) or [self.value(depth) for _ in range(count)]
         items = []
         while not self.skip("]"):
             items.append(self.value(depth))
         return items
+
+    def integers(self, count: int) -> list[int] | None:
+        """A list that holds only small integers, without a call for each."""
+        items: list[int] = []
+        place = self.place
+        for marker in b"iIl":  # XGBoost's lists stay level or rise
+            size = 1 + _NUMBERS[marker].size
+            markers = self.data[place : place + size * (count - len(items)) : size]
+            run = len(markers) - len(markers.lstrip(bytes([marker])))
+            pairs = np.frombuffer(
+                self.data, [("", "u1"), ("item", _ARRAY_TYPES[marker])], run, place
+            )
+            items += pairs["item"].tolist()
+            place += run * size
+        if len(items) < count:
+            return None
+        self.place = place
+        return items
+
+
+def encode(document: Any) -> list[Any]:
+    """The file, in pieces. Bytes in the document are text that is already encoded."""
+    parts: list[Any] = []
+    _encode(document, parts)
+    return parts
+
+
+def _length(count: int) -> bytes:
+    return struct.pack(">cq", b"L", count)
+
+
+def _text(text: str) -> bytes:
+    encoded = text.encode()
+    return _length(len(encoded)) + encoded
+
+
+def _encode(value: Any, parts: list[Any]) -> None:
+    if isinstance(value, dict):
+        parts.append(b"{")
+        for key, member in value.items():
+            parts.append(_text(key))
+            _encode(member, parts)
+        parts.append(b"}")
+    elif isinstance(value, Trees):
+        parts += [b"[#", _length(len(value.nodes)), _encode_trees(value)]
+    elif isinstance(value, np.ndarray):
+        parts += [_array_opening(value), _length(len(value)), _big_endian(value)]
+    elif isinstance(value, str | bytes):
+        encoded = value.encode() if isinstance(value, str) else value
+        parts += [b"S", _length(len(encoded)), encoded]
+    elif isinstance(value, int):
+        parts.append(_length(value))
+    else:
+        parts += [b"[#", _length(len(value))]
+        if value and isinstance(value[0], int):
+            parts.append(_marked(b"l", np.array(value, np.int32)).values)
+        else:
+            for item in value:
+                _encode(item, parts)
+
+
+def _array_opening(values: NDArray[Any]) -> bytes:
+    return b"[$" + MARKERS[values.dtype.str[1:]] + b"#"
+
+
+def _big_endian(values: NDArray[Any]) -> U8:
+    return values.astype(values.dtype.newbyteorder(">"), copy=False).view(np.uint8)
+
+
+def _marked(opening: bytes, numbers: NDArray[Any]) -> Runs:
+    """The bytes of each number, after an opening."""
+    rows = np.empty((len(numbers), len(opening) + numbers.itemsize), np.uint8)
+    rows[:, : len(opening)] = np.frombuffer(opening, np.uint8)
+    rows[:, len(opening) :] = _big_endian(numbers).reshape(-1, numbers.itemsize)
+    return Runs(rows.ravel(), np.arange(len(numbers) + 1) * rows.shape[1])
+
+
+def _encode_trees(trees: Trees) -> U8:
+    """Each field's bytes are made for all trees at once, then dealt out to them."""
+    sizes = trees.nodes.tolist()
+    distinct = {n: b"".join(encode({"tree_param": trees.stated(n)})[1:]) for n in set(sizes)}
+    endings = [distinct[nodes] for nodes in sizes]
+    columns = [_marked(b"{" + _text("id") + b"l", np.arange(len(sizes), dtype=np.int32))]
+    for name, field in trees.fields.items():
+        opening = _text(name) + _array_opening(field.values) + b"L"
+        columns += [_marked(opening, np.diff(field.start)), field]
+    ending_start = starts_of(np.array(list(map(len, endings)), np.int64))
+    columns.append(Runs(np.frombuffer(b"".join(endings), np.uint8), ending_start))
+    starts = np.array([start * values.itemsize for values, start in columns])
+    place, encoded = starts.sum(axis=0), np.empty(starts[:, -1].sum(), np.uint8)
+    for (values, _), start, size in zip(columns, starts, np.diff(starts), strict=True):
+        copy_runs(_big_endian(values), start, encoded, place, size)
+        place[:-1] += size
+    return encoded

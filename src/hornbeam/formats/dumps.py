@@ -1,0 +1,232 @@
+"""Trees for reading, in XGBoost's layouts, and for the shap package."""
+
+import json
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hornbeam.errors import ModelError, ParameterError
+from hornbeam.model import Model
+from hornbeam.model.float32 import readable
+from hornbeam.model.forest import LEAF
+
+
+class _Node(NamedTuple):
+    number: int
+    feature: str | None  # None at a leaf
+    threshold: float
+    categories: list[Any]
+    yes: int
+    no: int
+    missing: int
+    value: list[float]
+    gain: float
+    cover: float
+
+
+def _trees(model: Model) -> Iterator[list[_Node]]:
+    forest, schema = model.forest, model.schema
+    thresholds = readable(forest.threshold)
+    per_node = (forest.feature, thresholds, forest.left, forest.default_left, forest.value)
+    for root, stop in zip(forest.tree_start[:-1], forest.tree_start[1:], strict=True):
+        nodes = []
+        start = forest.category_start[root : stop + 1].tolist()
+        columns = (array[root:stop].tolist() for array in (*per_node, forest.gain, forest.cover))
+        for place, row in enumerate(zip(*columns, strict=True)):
+            feature, threshold, left, default_left, value, gain, cover = row
+            names, sides = [], (left, left + 1, left + (not default_left))
+            if column := schema.columns.get(feature):
+                codes = forest.categories[start[place] : start[place + 1]].tolist()
+                names = [column.categories[code] for code in codes]
+                if column.offset and math.isfinite(threshold):
+                    threshold = column.offset + math.ceil(threshold)
+            if names:
+                sides = (left + 1, left, sides[2])
+            name = None if feature == LEAF else schema.name(feature)
+            nodes.append(_Node(place, name, threshold, names, *sides, value, gain, cover))
+        yield nodes
+
+
+def _depth_first(nodes: list[_Node]) -> Iterator[tuple[_Node, int]]:
+    waiting = [(0, 0)]
+    while waiting:
+        place, depth = waiting.pop()
+        yield (node := nodes[place]), depth
+        if node.feature is not None:
+            waiting += [(child, depth + 1) for child in sorted((node.yes, node.no), reverse=True)]
+
+
+def _number(value: float) -> str:
+    """Nine digits, as XGBoost prints. JSON has no word for infinity, but reads 1e999 as it."""
+    return f"{value:.9g}" if math.isfinite(value) else f"{value}".replace("inf", "1e999")
+
+
+def _threshold(value: float) -> str:
+    """With every digit, unless nine are enough to name it as a float32."""
+    is_short = not math.isfinite(value) or (abs(value) < 1e9 and float(np.float32(value)) == value)
+    return _number(value) if is_short else repr(value).removesuffix(".0")
+
+
+def _leaf(node: _Node) -> str:
+    values = ", ".join(map(_number, node.value))
+    return values if len(node.value) == 1 else f"[{values}]"
+
+
+def _test(node: _Node) -> str:
+    if node.categories:
+        text = f"{node.feature}:{{{','.join(map(str, node.categories))}}}"
+    else:
+        text = f"{node.feature}<{_threshold(node.threshold).replace('1e999', 'inf')}"
+    return text if text.isprintable() else repr(text)[1:-1]
+
+
+def _statistics(node: _Node, with_stats: bool, layout: str) -> str:
+    names = ("cover",) if node.feature is None else ("gain", "cover")
+    return "".join(layout.format(name, _number(getattr(node, name))) for name in names * with_stats)
+
+
+def _as_text(nodes: list[_Node], with_stats: bool) -> str:
+    lines = []
+    for node, depth in _depth_first(nodes):
+        if node.feature is None:
+            body = f"leaf={_leaf(node)}"
+        else:
+            body = f"[{_test(node)}] yes={node.yes},no={node.no},missing={node.missing}"
+        lines.append(
+            "\t" * depth + f"{node.number}:{body}{_statistics(node, with_stats, ',{}={}')}\n"
+        )
+    return "".join(lines)
+
+
+def _as_json(nodes: list[_Node], with_stats: bool) -> str:
+    parts, last_depth = [], -1
+    for node, depth in _depth_first(nodes):
+        parts += ["\n" + "  " * level + "]}" for level in range(last_depth, depth, -1)]
+        parts.append((", \n" if depth <= last_depth else "\n" * bool(depth)) + "  " * (depth + 1))
+        statistics = _statistics(node, with_stats, ', "{}": {}') + " " * with_stats
+        last_depth = depth
+        if node.feature is None:
+            parts.append(f'{{ "nodeid": {node.number}, "leaf": {_leaf(node)} {statistics}}}')
+            continue
+        name = json.dumps(node.feature, ensure_ascii=False)
+        names = json.dumps(node.categories, ensure_ascii=False, default=str)
+        parts.append(
+            f'{{ "nodeid": {node.number}, "depth": {depth}, "split": {name}, '
+            f'"split_condition": {names if node.categories else _threshold(node.threshold)}, '
+            f'"yes": {node.yes}, "no": {node.no}, "missing": {node.missing} '
+            f'{statistics.rstrip()}, "children": ['
+        )
+    parts += ["\n" + "  " * level + "]}" for level in range(last_depth, 0, -1)]
+    return "".join(parts)
+
+
+def _as_dot(nodes: list[_Node], with_stats: bool) -> str:
+    lines = ["digraph {", "    graph [ rankdir=TB ]"]
+    for node, _ in _depth_first(nodes):
+        label = f"leaf={_leaf(node)}" if node.feature is None else _test(node)
+        label = label.replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;")
+        label += _statistics(node, with_stats, "\n{}={}")
+        lines += ["", f'    {node.number} [ label="{label}" ]']
+        for child in sorted((node.yes, node.no)) if node.feature is not None else ():
+            answer = ("yes" if child == node.yes else "no") + ", missing" * (child == node.missing)
+            colour = "#0000FF" if child == node.missing else "#FF0000"
+            lines.append(f'    {node.number} -> {child} [label="{answer}" color="{colour}"]')
+    return "\n".join([*lines, "}"])
+
+
+_LAYOUTS = {"text": _as_text, "json": _as_json, "dot": _as_dot}
+
+
+def dump_trees(model: Model, with_stats: bool = False, dump_format: str = "text") -> list[str]:
+    """Each tree of every round. "Yes" means below the threshold, or among the categories."""
+    if dump_format not in _LAYOUTS:
+        raise ParameterError(f"dump_format must be text, json or dot, not {dump_format!r}")
+    return [_LAYOUTS[dump_format](nodes, bool(with_stats)) for nodes in _trees(model)]
+
+
+# The columns of `node_table`, with the pandas types that XGBoost gives them.
+NODE_COLUMNS = {
+    "Tree": "Int64",
+    "Target": "Int64",
+    "Node": "Int64",
+    "ID": "string",
+    "Feature": "string",
+    "Split": "Float64",
+    "Yes": "string",
+    "No": "string",
+    "Missing": "string",
+    "Gain": "Float64",
+    "Cover": "Float64",
+    "Category": "object",
+}
+
+
+def node_table(model: Model) -> dict[str, list[Any]]:
+    """A row per split and per value of a leaf, whose `Gain` is that value. Gaps are None."""
+    rows: list[tuple[Any, ...]] = []
+    for tree, nodes in enumerate(_trees(model)):
+        first_output = int(model.forest.tree_output[tree])
+        for node in nodes:
+            place = (node.number, f"{tree}-{node.number}")
+            if node.feature is None:
+                for output, value in enumerate(node.value, first_output):
+                    rows.append(
+                        (tree, output, *place, "Leaf", *[None] * 4, value, node.cover, None)
+                    )
+                continue
+            target = first_output if len(node.value) == 1 else None
+            test = (node.feature, None if node.categories else node.threshold)
+            sides = (f"{tree}-{child}" for child in (node.yes, node.no, node.missing))
+            names = node.categories or None
+            rows.append((tree, target, *place, *test, *sides, node.gain, node.cover, names))
+    return {name: [row[place] for row in rows] for place, name in enumerate(NODE_COLUMNS)}
+
+
+_SHAP_KINDS = {
+    "reg:squarederror": {"objective": "squared_error", "tree_output": "raw_value"},
+    "binary:logistic": {"objective": "binary_crossentropy", "tree_output": "log_odds"},
+    "reg:logistic": {"objective": "binary_crossentropy", "tree_output": "log_odds"},
+}
+
+
+def shap_dict(model: Model) -> dict[str, Any]:
+    """What `shap.TreeExplainer` takes in place of a model, up to the best round."""
+    forest, schema = model.forest.take_rounds(model.default_rounds), model.schema
+    if not forest.trees or schema.missing == schema.missing or _reads_more_than_numbers(model):
+        raise ModelError(
+            "the shap package takes only trees over plain numbers, with NaN for missing: build a "
+            "shap.Explanation from predict(..., pred_contribs=True) instead"
+        )
+    right = np.where(forest.left == LEAF, LEAF, forest.left + 1)
+    values = forest.value
+    if forest.leaf_width < model.outputs:
+        values = np.zeros((len(right), model.outputs))
+        output = np.repeat(forest.tree_output, np.diff(forest.tree_start))
+        values[np.arange(len(right)), output] = forest.value[:, 0]
+    # The package goes left on `x <= threshold`.
+    arrays = {
+        "children_left": forest.left,
+        "children_right": right,
+        "children_default": np.where(forest.default_left, forest.left, right),
+        "features": forest.feature,
+        "thresholds": np.nextafter(forest.threshold, -np.inf),
+        "values": values,
+        "node_sample_weight": forest.cover,
+    }
+    by_tree = zip(
+        *(np.split(a.copy(), forest.tree_start[1:-1]) for a in arrays.values()), strict=True
+    )
+    return {
+        "trees": [dict(zip(arrays, tree, strict=True)) for tree in by_tree],
+        "base_offset": model.intercept.copy() if model.outputs > 1 else float(model.intercept[0]),
+        "input_dtype": np.float64,
+        "internal_dtype": np.float64,
+        **_SHAP_KINDS.get(model.params.objective, {"tree_output": "raw_value"}),
+    }
+
+
+def _reads_more_than_numbers(model: Model) -> bool:
+    used = model.schema.columns.keys() & set(np.unique(model.forest.feature).tolist())
+    return bool(used)

@@ -1,0 +1,116 @@
+"""What importing another library's trees needs, whichever library it is."""
+
+import dataclasses
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hornbeam.data.limits import MAX_CATEGORIES
+from hornbeam.data.schema import Column
+from hornbeam.data.values import canonical
+from hornbeam.model import Forest, Model
+from hornbeam.model.checks import MAX_NODES, check_depth, check_model, require, within_limit
+from hornbeam.model.forest import LEAF, _take_runs, starts_of
+from hornbeam.runtime.jit import kernel
+from hornbeam.runtime.spans import F64, I32, I64, F64x2
+
+MAX_CODES = 2**22  # of all features together, where a file gives codes without names
+_PER_NODE = ("feature", "threshold", "default_left", "gain", "cover", "value")
+
+
+def arrange(loose: Forest, right: NDArray[np.int32]) -> Forest:
+    """The forest in Hornbeam's order, given each split's right child.
+
+    Nodes keep their numbers if they can. If not, those that no root reaches are dropped and the
+    rest are numbered level by level.
+    """
+    nodes = within_limit(len(loose.left), MAX_NODES, "nodes")
+    roots, sizes = loose.tree_start[:-1], np.diff(loose.tree_start)
+    require((sizes > 0).all(), "a tree has no nodes")
+    is_split = loose.left != LEAF
+    place = np.arange(nodes, dtype=np.int32) - np.repeat(roots.astype(np.int32), sizes)
+    is_astray = is_split & ((right != loose.left + 1) | (loose.left <= place))
+    if nodes == 2 * np.count_nonzero(is_split) + len(roots) and not is_astray.any():
+        return loose
+    tree = np.repeat(np.arange(len(roots)), sizes)
+    order = _breadth_first(np.column_stack([loose.left, right]), tree, loose.tree_start)
+    order = order[np.argsort(tree[order], kind="stable")]
+    tree_start = starts_of(np.bincount(tree[order]))
+    number = np.zeros(nodes, np.int32)
+    number[order] = np.arange(len(order)) - tree_start[tree[order]]
+    left = loose.left[order]
+    category_start, members = _take_runs(loose.category_start, order)
+    return dataclasses.replace(
+        loose,
+        tree_start=tree_start,
+        left=np.where(left == LEAF, left, number[roots[tree[order]] + left]),
+        category_start=category_start,
+        categories=loose.categories[members],
+        **{name: getattr(loose, name)[order] for name in _PER_NODE},
+    )
+
+
+def _breadth_first(children: NDArray[np.int32], tree: I64, tree_start: I64) -> I64:
+    """The nodes that the roots reach, a level of all trees at a time, siblings together."""
+    levels, sizes = [tree_start[:-1]], np.diff(tree_start)
+    seen = np.zeros(len(tree), np.bool_)
+    seen[levels[0]] = True
+    while len(splits := levels[-1][children[levels[-1], 0] != LEAF]):
+        check_depth(len(levels))
+        pairs = children[splits]
+        require(
+            pairs.min() >= 0 and (pairs.max(axis=1) < sizes[tree[splits]]).all(),
+            "a split's child lies outside its tree",
+        )
+        level = (pairs + tree_start[tree[splits], None]).ravel()
+        require(
+            not seen[level].any() and np.diff(np.sort(level)).all(),
+            "two splits share a child, or a tree forms a loop",
+        )
+        seen[level] = True
+        levels.append(level)
+    return np.concatenate(levels)
+
+
+def category_columns(
+    forest: Forest, declared: Iterable[int], names: Mapping[int, Iterable[Any]], spare: bool = False
+) -> dict[int, Column]:
+    """Columns that read plain numbers as codes. With `spare`, an unknown code is not missing."""
+    counts = dict.fromkeys((*declared, *names), 0)
+    if len(forest.categories):
+        sets = np.flatnonzero(np.diff(forest.category_start))
+        highest = forest.categories[forest.category_start[sets + 1] - 1]
+        for feature, code in set(zip(forest.feature[sets].tolist(), highest.tolist(), strict=True)):
+            counts[feature] = max(counts.get(feature, 0), code + 1)
+    within_limit(sum(counts.values()), MAX_CODES, "category codes")
+    columns = {}
+    for feature, count in sorted(counts.items()):
+        named = tuple(map(canonical, names.get(feature, ())))
+        within_limit((len(named) or count) + spare, MAX_CATEGORIES, "categories in one feature")
+        require(len(set(named)) == len(named), "a feature lists a category twice")
+        categories = (named or tuple(range(count))) + (None,) * spare
+        columns[feature] = Column("category", categories, 0, "name" if named else "code", spare)
+    return columns
+
+
+def finish(model: Model) -> Model:
+    """Check a newly read model, and give each split the mean of its leaves by cover."""
+    forest = check_model(model).forest
+    _fill_means(forest.tree_start, forest.left, forest.cover, forest.value)
+    return model
+
+
+@kernel
+def _fill_means(tree_start: I64, left: I32, cover: F64, value: F64x2) -> None:
+    for tree in range(len(tree_start) - 1):
+        root = tree_start[tree]
+        for node in range(tree_start[tree + 1] - 1, root - 1, -1):
+            if left[node] != LEAF:
+                child = root + left[node]
+                total = cover[child] + cover[child + 1]
+                share = cover[child] / total if 0 <= cover[child] <= total != 0 else 0.5
+                for output in range(value.shape[1]):
+                    first, second = value[child, output], value[child + 1, output]
+                    value[node, output] = share * first + (1 - share) * second

@@ -1,0 +1,232 @@
+"""LightGBM's text model."""
+
+import json
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hornbeam.data.limits import MAX_FEATURES
+from hornbeam.data.schema import Schema
+from hornbeam.errors import ModelError
+from hornbeam.formats.imported import arrange, category_columns, finish
+from hornbeam.model import Forest, Model
+from hornbeam.model.checks import MAX_OUTPUTS, check_runs, require, within_limit
+from hornbeam.model.forest import LEAF, starts_of
+from hornbeam.params import parse
+
+# Hornbeam's nearest objective with the same link, so that predictions agree.
+_OBJECTIVES = {
+    "regression": "reg:squarederror",
+    "custom": "reg:squarederror",
+    "regression_l1": "reg:absoluteerror",
+    "mape": "reg:absoluteerror",
+    "huber": "reg:pseudohubererror",
+    "fair": "reg:pseudohubererror",
+    "quantile": "reg:quantileerror",
+    "poisson": "count:poisson",
+    "gamma": "reg:gamma",
+    "tweedie": "reg:tweedie",
+    "binary": "binary:logistic",
+    "multiclassova": "binary:logistic",
+    "cross_entropy": "reg:logistic",
+    "multiclass": "multi:softprob",
+    "lambdarank": "rank:ndcg",
+    "rank_xendcg": "rank:ndcg",
+}
+# A split's `decision_type`: two flags, then what counts as missing.
+_BY_CATEGORY, _DEFAULT_LEFT, _MISSING_BITS = 1, 2, 12
+_NOTHING_MISSING, _ZERO_MISSING, _NAN_MISSING = 0, 4, 8
+
+Block = Mapping[str, str]
+
+
+def read(text: str) -> Model:
+    body, end, trailer = text.replace("\r\n", "\n").partition("\nend of trees\n")
+    require(end and "\nfeature_importances:" in trailer, "the file is cut short")
+    header, *trees = map(_block, body.split("\nTree="))
+    require(len(trees) == len(header["tree_sizes"].split()), "a tree is missing")
+    require(
+        "\nparameters:" not in trailer or "\nend of parameters" in trailer, "the file is cut short"
+    )
+    outputs = within_limit(int(header["num_tree_per_iteration"]), MAX_OUTPUTS, "outputs")
+    require(outputs and len(trees) % outputs == 0, "its last round is incomplete")
+    if any(tree.get("is_linear", "0") != "0" for tree in trees):
+        raise ModelError("LightGBM's linear trees cannot be read")
+    stated = dict(re.findall(r"^\[(\w+): (.*)\]$", trailer, re.MULTILINE))
+    settings, scale = _read_objective(header, stated, outputs)
+    per_round = outputs
+    if "average_output" in header and trees:  # a random forest: one round of many trees
+        per_round, settings["num_parallel_tree"] = len(trees), len(trees) // outputs
+        scale /= settings["num_parallel_tree"]
+    forest, missing = _read_forest(trees, outputs, per_round, scale)
+    schema = _read_schema(header, stated, trailer, forest, missing)
+    return finish(Model(schema, forest, np.zeros(outputs), parse(settings)))
+
+
+def _block(text: str) -> Block:
+    return dict(line.partition("=")[::2] for line in text.split("\n"))
+
+
+def _read_objective(header: Block, stated: Block, outputs: int) -> tuple[dict[str, Any], float]:
+    """The settings, and the factor that LightGBM applies to a margin before the link."""
+    name, *words = header.get("objective", "custom").split()
+    options = dict(word.partition(":")[::2] for word in words)
+    if name not in _OBJECTIVES or "sqrt" in options:
+        raise ModelError(f"Hornbeam has no link like that of LightGBM's {header['objective']!r}")
+    settings: dict[str, Any] = {"objective": _OBJECTIVES[name]}
+    if name == "multiclass":
+        settings["num_class"] = outputs
+    elif name == "quantile":
+        settings["quantile_alpha"] = stated.get("alpha", 0.9)
+    elif name == "tweedie":
+        settings["tweedie_variance_power"] = stated.get("tweedie_variance_power")
+    return settings, float(options.get("sigmoid", 1))
+
+
+def _numbers(trees: list[Block], key: str, counts: Iterable[int], dtype: type) -> NDArray[Any]:
+    """One line of every tree, end to end."""
+    words: list[str] = []
+    for tree, count in zip(trees, counts, strict=True):
+        line = tree[key].split() if count else []
+        require(
+            len(line) == count, f"a tree claims {count:,} entries in {key!r} and has {len(line):,}"
+        )
+        words += line
+    return np.array(words, dtype)
+
+
+def _read_forest(
+    trees: list[Block], outputs: int, per_round: int, scale: float
+) -> tuple[Forest, float]:
+    """The forest, and the value that stands for missing. Each tree lists splits, then leaves."""
+    leaves = np.array([int(tree["num_leaves"]) for tree in trees], np.int64)
+    require((leaves > 0).all(), "a tree has no leaves")
+    values, splits = _numbers(trees, "leaf_value", leaves, np.float64), leaves - 1
+    is_split = np.repeat(
+        np.tile([True, False], len(trees)), np.column_stack([splits, leaves]).ravel()
+    )
+
+    def spread(at_splits: Any, at_leaves: Any, dtype: type) -> NDArray[Any]:
+        both: NDArray[Any] = np.empty(len(is_split), dtype)
+        both[is_split], both[~is_split] = at_splits, at_leaves
+        return both
+
+    def children(key: str) -> NDArray[np.int64]:
+        child, first_leaf = _numbers(trees, key, splits, np.int32), np.repeat(splits, splits)
+        require((child < first_leaf).all(), "a split's child lies outside its tree")
+        return np.where(child < 0, first_leaf + ~child, child)
+
+    kind = _numbers(trees, "decision_type", splits, np.int32)
+    stated = _numbers(trees, "threshold", splits, np.float64)
+    by_category = kind & _BY_CATEGORY > 0
+    sizes, codes = _category_sets(
+        trees, np.repeat(np.arange(len(trees)), splits), stated, by_category
+    )
+    # LightGBM goes left at or below a threshold, and with a listed category.
+    threshold = np.where(by_category, np.where(sizes, 0, np.inf), np.nextafter(stated, np.inf))
+    as_zero = kind & _MISSING_BITS == _NOTHING_MISSING
+    default_left = by_category | np.where(as_zero, stated >= 0, kind & _DEFAULT_LEFT > 0)
+    first, second = children("left_child"), children("right_child")
+    counted = [tree if tree.get("leaf_count") else {"leaf_count": "1"} for tree in trees]
+    rows = (
+        _numbers(trees, "internal_count", splits, float),
+        _numbers(counted, "leaf_count", leaves, float),
+    )
+    loose = Forest(
+        round_start=np.arange(0, len(trees) + 1, per_round, dtype=np.int64),
+        tree_start=starts_of(splits + leaves),
+        tree_output=np.arange(len(trees), dtype=np.int32) % outputs,
+        tree_weight=np.ones(len(trees)),
+        feature=spread(_numbers(trees, "split_feature", splits, np.int32), LEAF, np.int32),
+        threshold=spread(threshold, 0, np.float64),
+        left=spread(np.where(by_category, second, first), LEAF, np.int32),
+        default_left=spread(default_left, False, np.bool_),
+        gain=spread(_numbers(trees, "split_gain", splits, np.float64), 0, np.float64),
+        cover=spread(*rows, np.float64),  # rows, by which LightGBM weighs SHAP values
+        value=spread(0, values * scale, np.float64)[:, None],
+        category_start=starts_of(spread(sizes, 0, np.int64)),
+        categories=codes,
+    )
+    right = spread(np.where(by_category, first, second), LEAF, np.int32)
+    return arrange(loose, right), _missing_marker(kind)
+
+
+def _missing_marker(kind: NDArray[np.int32]) -> float:
+    missing, by_category = kind & _MISSING_BITS, kind & _BY_CATEGORY > 0
+    if not (missing[~by_category] == _ZERO_MISSING).any():
+        return np.nan
+    if by_category.any() or (missing == _NAN_MISSING).any():
+        raise ModelError(
+            "this LightGBM model reads 0 as missing at some splits and as a value or category at "
+            "others, which a Hornbeam model cannot"
+        )
+    return 0.0
+
+
+def _category_sets(
+    trees: list[Block], tree_of: NDArray[np.int64], stated: NDArray[Any], by_category: NDArray[Any]
+) -> tuple[NDArray[np.int64], NDArray[np.int32]]:
+    """Each split's count of codes, and the codes. Its threshold numbers its tree's bit set."""
+    sizes, codes = np.zeros(len(stated), np.int64), [np.zeros(0, np.int32)]
+    chosen = np.flatnonzero(by_category)
+    numbers, first = np.unique(tree_of[chosen], return_index=True)
+    for number, splits in zip(numbers.tolist(), np.split(chosen, first[1:]), strict=False):
+        words = np.array(trees[number]["cat_threshold"].split(), "<u4")
+        start = np.array(trees[number]["cat_boundaries"].split(), np.int64)
+        check_runs(start, len(splits), len(words), 0, "category sets")
+        require(
+            (stated[splits] == np.arange(len(splits))).all(), "its category sets are misnumbered"
+        )
+        bits = np.flatnonzero(np.unpackbits(words.view(np.uint8), bitorder="little"))
+        sizes[splits] = np.diff(np.searchsorted(bits, 32 * start))
+        codes.append((bits - np.repeat(32 * start[:-1], sizes[splits])).astype(np.int32))
+    return sizes, np.concatenate(codes)
+
+
+def _read_schema(
+    header: Block, stated: Block, trailer: str, forest: Forest, missing: float
+) -> Schema:
+    width = within_limit(int(header["max_feature_idx"]) + 1, MAX_FEATURES, "features")
+    names, ranges = header["feature_names"].split(" "), header["feature_infos"].split(" ")
+    require(len(names) == len(ranges) == width, f"it does not describe its {width} features")
+    declared = {f for f, seen in enumerate(ranges) if seen != "none" and not seen.startswith("[")}
+    listed = stated.get("categorical_feature", "").split(",")
+    declared |= {int(feature) for feature in listed if feature.isdecimal() and int(feature) < width}
+    levels = json.loads(trailer.partition("\npandas_categorical:")[2] or "null") or []
+    named = dict(
+        zip(_frame_columns(levels, ranges, sorted(declared)), map(tuple, levels), strict=True)
+    )
+    unnamed = all(name == f"Column_{feature}" for feature, name in enumerate(names))
+    columns = category_columns(forest, declared, named)
+    return Schema(width, None if unnamed else tuple(names), columns, missing)
+
+
+def _frame_columns(levels: list[list[Any]], ranges: list[str], declared: list[int]) -> list[int]:
+    """The feature of each list of levels, which the file gives in order but does not place.
+
+    An ordered pandas column has levels and is not declared; an integer one may be the reverse.
+    """
+
+    def fits(feature: int, names: list[Any]) -> bool:
+        codes = [] if ranges[feature] == "none" else ranges[feature].strip("[]").split(":")
+        lowest = -1 if feature in declared_set else 0
+        return all(
+            float(code).is_integer() and lowest <= float(code) < len(names) for code in codes
+        )
+
+    def earliest(features: Iterable[int], lists: list[list[Any]]) -> list[int]:
+        rest = iter(features)
+        return [next((f for f in rest if fits(f, names)), -1) for names in lists]
+
+    declared_set = set(declared)
+    for features in (declared, range(len(ranges))):
+        found = earliest(features, levels)
+        if -1 not in found and found == earliest(reversed(features), levels[::-1])[::-1]:
+            return found
+    raise ModelError(
+        "this LightGBM file does not say which features its lists of category names belong to: "
+        "delete its last line, `pandas_categorical`, and give those features as codes"
+    )

@@ -1,0 +1,159 @@
+"""From a model to XGBoost's document."""
+
+import dataclasses
+import json
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hornbeam.formats.xgboost import categories, exact, objectives
+from hornbeam.formats.xgboost.resolution import narrow_thresholds
+from hornbeam.formats.xgboost.trees import FIELDS, Runs, Trees, only
+from hornbeam.model import Forest, Model
+from hornbeam.model.float32 import LARGEST
+from hornbeam.model.forest import LEAF
+from hornbeam.params import parse
+
+_VERSION = [3, 2, 0]  # the first release to lay out vector leaves as they are written here
+_NO_PARENT = 2**31 - 1
+
+
+def write(model: Model) -> dict[str, Any]:
+    """Only the rounds up to the best become trees, so that every reader predicts with those."""
+    written, schema = model.forest.take_rounds(model.default_rounds), model.schema
+    objective = objectives.write_settings(model)
+    base_score = objectives.write_scores(model.intercept, objective)
+    scores = objectives.read_scores(base_score, model.outputs)
+    started = objectives.intercept_of(scores, parse(objectives.read_settings(objective)))
+    forest, category_names = categories.recode(written, schema)
+    forest = _make_up_intercept(forest, model.intercept, started)
+    rounded = _rounded(dataclasses.replace(model, forest=forest))
+    is_multiclass = objective["name"].startswith("multi:")
+    types = [
+        "c" if schema.is_categorical(f) else "float"
+        for f in range(schema.width * bool(schema.columns))
+    ]
+    learner: dict[str, Any] = {
+        "attributes": _attributes(model),
+        "feature_names": list(schema.names or ()),
+        "feature_types": types if "c" in types else [],
+        "gradient_booster": {
+            "model": {
+                "cats": category_names,
+                "gbtree_model_param": {
+                    "num_parallel_tree": str(_parallel_trees(forest, model.outputs)),
+                    "num_trees": str(forest.trees),
+                },
+                "iteration_indptr": forest.round_start.tolist(),
+                "tree_info": forest.tree_output.tolist(),
+                "trees": _trees(rounded, schema.width),
+            },
+            "name": "gbtree",
+        },
+        "learner_model_param": {
+            "base_score": base_score,
+            "boost_from_average": "0",
+            "num_class": str(model.outputs if is_multiclass else 0),
+            "num_feature": str(schema.width),
+            "num_target": str(1 if is_multiclass else model.outputs),
+        },
+        "objective": objective,
+    }
+    learner["attributes"][exact.DIGEST] = exact.digest(learner, rounded, scores)
+    learner["attributes"][exact.RECORD] = exact.write(model, written, rounded)
+    return {"learner": learner, "version": _VERSION}
+
+
+def _attributes(model: Model) -> dict[str, str]:
+    attributes = {
+        name: text for name, text in model.attributes.items() if name not in exact.RESERVED
+    }
+    if model.best_round is not None:
+        attributes["best_iteration"] = str(model.best_round)
+        if model.best_score is not None:
+            attributes["best_score"] = repr(float(model.best_score))
+    if model.classes is not None:
+        attributes["scikit_learn"] = json.dumps({"_estimator_type": "classifier"})
+    return attributes
+
+
+def _parallel_trees(forest: Forest, outputs: int) -> int:
+    in_round = int(forest.round_start[1]) if forest.rounds else 0
+    return max(in_round * forest.leaf_width // outputs, 1)
+
+
+def _make_up_intercept(forest: Forest, wanted: NDArray[Any], started: NDArray[Any]) -> Forest:
+    """What `base_score` cannot say of the intercept (a share near 0 or 1), the first trees add."""
+    lacking = wanted - started
+    outputs = np.flatnonzero(np.abs(lacking) > 1e-6 * np.maximum(np.abs(wanted), 1))
+    if not len(outputs):
+        return forest
+    value = forest.value.copy()
+    for output in outputs.tolist():
+        tree_output, place = (0, output) if forest.leaf_width > 1 else (output, 0)
+        for tree in np.flatnonzero(forest.tree_output == tree_output)[:1]:
+            value[forest.tree_start[tree] : forest.tree_start[tree + 1], place] += lacking[output]
+    return dataclasses.replace(forest, value=value)
+
+
+def _rounded(model: Model) -> dict[str, NDArray[Any]]:
+    """The forest's arrays as a reader of the document will find them. Dropout is in the values."""
+    forest = model.forest
+    is_split = forest.left != LEAF
+    if not np.isfinite(value := forest.value.astype(np.float32)).all():
+        raise objectives.refusal("its leaves are too large for float32")
+    kept = ("round_start", "tree_start", "tree_output", "feature", "left", "default_left")
+    return {name: getattr(forest, name) for name in (*kept, "category_start", "categories")} | {
+        "threshold": only(is_split, narrow_thresholds(model)),
+        "value": value,
+        "gain": forest.gain.astype(np.float32).clip(-LARGEST, LARGEST),
+        "cover": forest.cover.astype(np.float32).clip(-LARGEST, LARGEST),
+    }
+
+
+def _trees(rounded: dict[str, NDArray[Any]], features: int) -> Trees:
+    tree_start, left, value = rounded["tree_start"], rounded["left"], rounded["value"]
+    is_split, sizes, width = left != LEAF, np.diff(tree_start), value.shape[1]
+    splits = np.flatnonzero(is_split)
+    root = np.repeat(tree_start[:-1], sizes // 2)
+    parents = np.full(len(left), _NO_PARENT if width == 1 else -1, np.int32)
+    first_child = root + left[splits]
+    parents[first_child] = parents[1:][first_child] = (splits - root).astype(np.int32)
+    right, conditions = left + is_split, rounded["threshold"]
+    fields = {"base_weights": Runs(value.ravel(), tree_start * width)}
+    if width == 1:
+        conditions = (conditions.view(np.int32) | only(~is_split, value[:, 0]).view(np.int32)).view(
+            "f4"
+        )
+    else:
+        leaf_start = (tree_start + np.arange(len(tree_start))) // 2
+        right[~is_split] = np.arange(leaf_start[-1]) - np.repeat(
+            leaf_start[:-1], np.diff(leaf_start)
+        )
+        fields["leaf_weights"] = Runs(value[~is_split].ravel(), leaf_start * width)
+    code_start = rounded["category_start"]
+    by_category = code_start[1:] != code_start[:-1]
+    per_node = {
+        "default_left": rounded["default_left"].view(np.uint8),
+        "left_children": left,
+        "loss_changes": rounded["gain"],
+        "parents": parents,
+        "right_children": right,
+        "split_conditions": conditions,
+        "split_indices": rounded["feature"] + ~is_split,
+        "split_type": by_category.view(np.uint8),
+        "sum_hessian": rounded["cover"],
+    }
+    fields |= {name: Runs(values, tree_start) for name, values in per_node.items()}
+    nodes = np.flatnonzero(by_category)
+    listed = np.searchsorted(nodes, tree_start)
+    root = np.repeat(tree_start[:-1], np.diff(listed))
+    per_set = {
+        "categories_nodes": nodes - root,
+        "categories_segments": code_start[nodes] - code_start[root],
+        "categories_sizes": code_start[nodes + 1] - code_start[nodes],
+    }
+    fields |= {name: Runs(values.astype(FIELDS[name]), listed) for name, values in per_set.items()}
+    fields["categories"] = Runs(rounded["categories"], code_start[tree_start])
+    return Trees(fields, sizes, np.full(len(sizes), width), features)
