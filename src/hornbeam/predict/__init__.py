@@ -1,6 +1,5 @@
 """Margins and leaves of rows, from a trained model."""
 
-from hornbeam.predict.direct import add_margins
-from hornbeam.predict.predictor import Predictor
+from hornbeam.predict.predictor import Predictor, add_margins
 
 __all__ = ["Predictor", "add_margins"]

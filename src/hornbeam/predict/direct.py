@@ -1,61 +1,72 @@
-"""A walk straight over the forest's arrays and the table, with nothing to set up."""
+"""The engine with nothing to set up: it walks the forest's own arrays and reads the table in place.
+
+A block's rows go down a tree together, one step each per pass, so that no row waits for memory or
+for a mispredicted branch of the row before.
+"""
 
 import numpy as np
 
-from hornbeam.data.table import DenseTable, SparseTable, Table, read_column
-from hornbeam.model.forest import LEAF, Forest
+from hornbeam.data.table import SparseTable
+from hornbeam.model.forest import LEAF
+from hornbeam.predict.job import Job, dense_value, start_margins
 from hornbeam.predict.nodes import Nodes, goes_right, place_of
 from hornbeam.runtime.jit import helper, task
-from hornbeam.runtime.spans import F64x2, I32x2, scratch
+from hornbeam.runtime.spans import I64, scratch
 from hornbeam.runtime.structs import Struct
 from hornbeam.runtime.team import Team
 
 BLOCK = 256
 
 
-class _Walk(Struct):
+class _Run(Struct):
     nodes: Nodes
-    dense: DenseTable
-    sparse: SparseTable
-    rows: int
-    margin: F64x2
-    leaves: I32x2
+    job: Job
+
+
+def walk_directly(nodes: Nodes, job: Job, team: Team) -> None:
+    team.run(_walk.address(job.is_sparse), _Run(nodes=nodes, job=job), -(-job.rows // BLOCK))
 
 
 @helper
-def _stored(table: SparseTable, row: int, feature: int) -> float:
+def _sparse_value(table: SparseTable, row: int, feature: int) -> float:
     place = place_of(table.feature, table.row_start[row], table.row_start[row + 1], feature)
     return table.value[place] if place >= 0 else table.absent[feature]
 
 
 @task
-def _walk(job: _Walk, block: int, thread: int, is_sparse: int) -> None:
-    nodes, cell = job.nodes, scratch(1, np.float64)
-    for tree in range(len(nodes.tree_output)):
+def _walk(run: _Run, block: int, thread: int, is_sparse: int) -> None:
+    nodes, job, first = run.nodes, run.job, block * BLOCK
+    count = min(BLOCK, job.rows - first)
+    reached, moving = scratch(BLOCK, np.int64)[:count], scratch(BLOCK, np.int64)
+    start_margins(job, first, first + count)
+    for tree in range(job.first_tree, job.stop_tree):
         root = nodes.tree_start[tree]
-        for row in range(block * BLOCK, min(job.rows, (block + 1) * BLOCK)):
-            node = root
-            while nodes.feature[node] != LEAF:
-                feature = nodes.feature[node]
+        for row in range(count):
+            reached[row], moving[row] = root, row
+        remaining = 0 if nodes.feature[root] == LEAF else count
+        while remaining:
+            kept = 0
+            for place in range(remaining):
+                row = moving[place]
+                node = reached[row]
                 if is_sparse:
-                    cell[0] = _stored(job.sparse, row, feature)
+                    value = _sparse_value(job.sparse, first + row, nodes.feature[node])
                 else:
-                    read_column(job.dense, feature, row, cell)
-                node = root + nodes.left[node] + goes_right(nodes, node, cell[0])
-            if len(job.leaves):
-                job.leaves[row, tree] = node - root
-            else:
-                for lane in range(nodes.value.shape[1]):
-                    job.margin[nodes.tree_output[tree] + lane, row] += nodes.value[node, lane]
+                    value = dense_value(job.dense, first + row, nodes.feature[node])
+                child = root + nodes.left[node] + goes_right(nodes, node, value)
+                reached[row], moving[kept] = child, row
+                kept += nodes.feature[child] != LEAF
+            remaining = kept
+        _record(nodes, job, tree, first, reached)
 
 
-def walk(forest: Forest, table: Table, team: Team, **result: object) -> None:
-    is_sparse = isinstance(table, SparseTable)
-    source = {"sparse" if is_sparse else "dense": table}
-    job = _Walk(nodes=Nodes(forest), rows=table.rows, **source, **result)
-    team.run(_walk.address(is_sparse), job, -(-table.rows // BLOCK))
-
-
-def add_margins(forest: Forest, table: Table, margin: F64x2, team: Team) -> None:
-    """Add each row's leaves to `margin` (outputs, rows), one by one in the order of the trees."""
-    walk(forest, table, team, margin=margin)
+@helper
+def _record(nodes: Nodes, job: Job, tree: int, first: int, reached: I64) -> None:
+    if len(job.leaves):
+        for row in range(len(reached)):
+            job.leaves[first + row, tree - job.first_tree] = reached[row] - nodes.tree_start[tree]
+        return
+    for lane in range(nodes.value.shape[1]):
+        margin = job.margin[nodes.tree_output[tree] + lane]
+        for row in range(len(reached)):
+            margin[first + row] += nodes.value[reached[row], lane]

@@ -1,12 +1,25 @@
 """A model's predictions."""
 
+import functools
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
 from hornbeam.data.table import DenseTable, Table
+from hornbeam.errors import DataError, ParameterError
 from hornbeam.model import Forest, Model
-from hornbeam.predict.direct import add_margins, walk
-from hornbeam.runtime.team import hire, thread_count
+from hornbeam.predict.direct import walk_directly
+from hornbeam.predict.engines import Engines
+from hornbeam.predict.job import Job
+from hornbeam.predict.lockstep import ROW_CELLS, row_kernel
+from hornbeam.predict.nodes import Nodes
+from hornbeam.runtime.team import Team, hire, thread_count
+
+_CYCLES_PER_THREAD = 200_000  # less work than this does not repay waking a thread
+_FLOAT64 = np.dtype(np.float64)
+_FEW_TREES = 4
 
 
 class Predictor:
@@ -14,11 +27,11 @@ class Predictor:
 
     def __init__(self, model: Model) -> None:
         self.model = model
+        self._row_shape = (model.schema.width,)
+        self._start = np.array(model.intercept, np.float64)
 
-    def _forest(self, rounds: range | None) -> Forest:
-        return self.model.forest.take_rounds(
-            self.model.default_rounds if rounds is None else rounds
-        )
+    def __reduce__(self) -> Any:
+        return Predictor, (self.model,)
 
     def margin(
         self,
@@ -28,24 +41,84 @@ class Predictor:
         threads: int = 0,
     ) -> NDArray[np.float64]:
         """Margins (rows, outputs). `base_margin` (outputs, rows) takes the intercept's place."""
+        engines, trees = self._select(table, rounds)
         margin = np.empty((self.model.outputs, table.rows))
-        margin[:] = self.model.intercept[:, None] if base_margin is None else base_margin
-        with hire(thread_count(threads)) as team:
-            add_margins(self._forest(rounds), table, margin, team)
+        if base_margin is None:
+            _run(engines, Job(table, trees, margin=margin, intercept=self._start), threads)
+        else:
+            margin[:] = base_margin
+            _run(engines, Job(table, trees, margin=margin), threads)
         return margin.T
 
     def leaves(
         self, table: Table, rounds: range | None = None, threads: int = 0
     ) -> NDArray[np.int32]:
         """The node (rows, trees) that each row reaches, counted from its tree's root."""
-        forest = self._forest(rounds)
-        leaves = np.empty((table.rows, forest.trees), np.int32)
-        with hire(thread_count(threads)) as team:
-            walk(forest, table, team, leaves=leaves)
+        engines, trees = self._select(table, rounds)
+        leaves = np.empty((table.rows, len(trees)), np.int32)
+        _run(engines, Job(table, trees, leaves=leaves), threads)
         return leaves
 
     def margin_of_row(
         self, row: NDArray[np.float64], rounds: range | None = None
     ) -> NDArray[np.float64]:
         """The margins (outputs,) of one row (width,)."""
-        return np.array(self.margin(DenseTable(row[None]), rounds, threads=1)[0])
+        walk, packed, first, stop = self._row_walk
+        is_plain = row.dtype is _FLOAT64 and row.shape == self._row_shape and row.strides == (8,)
+        if walk is None or not is_plain or (rounds is not None and rounds.step != 1):
+            return self.margin(DenseTable(row[None]), rounds, threads=1)[0]
+        if rounds is not None:
+            trees = self._trees(rounds)
+            first, stop = trees.start, trees.stop
+        margin = self._start.copy()
+        walk(packed, row, margin, first, stop)
+        return margin
+
+    @functools.cached_property
+    def _engines(self) -> Engines:
+        return Engines(self.model.forest, self.model.schema.category_counts())
+
+    @functools.cached_property
+    def _row_walk(self) -> tuple[Callable[..., None] | None, Any, int, int]:
+        engines, trees = self._engines, self._trees(self.model.default_rounds)
+        if not engines.can_pack or 2 * len(engines.packed.features) > ROW_CELLS:
+            return None, None, 0, 0
+        return row_kernel(engines.packed), engines.packed, trees.start, trees.stop
+
+    def _trees(self, rounds: range) -> range:
+        """The trees from the first of some rounds to the last."""
+        forest = self.model.forest
+        if not rounds:
+            return range(0)
+        if not (0 <= rounds[0] < forest.rounds and 0 <= rounds[-1] < forest.rounds):
+            raise ParameterError(f"{rounds} reaches outside the model's {forest.rounds} rounds")
+        return range(forest.round_start[rounds[0]], forest.round_start[rounds[-1] + 1])
+
+    def _select(self, table: Table, rounds: range | None) -> tuple[Engines, range]:
+        model = self.model
+        if table.width != model.schema.width:
+            raise DataError(f"the model has {model.schema.width} features, the data {table.width}")
+        rounds = model.default_rounds if rounds is None else rounds
+        trees = self._trees(rounds)
+        if rounds.step == 1:
+            return self._engines, trees
+        forest = model.forest.take_rounds(rounds)
+        return Engines(forest, model.schema.category_counts()), range(forest.trees)
+
+
+def _run(engines: Engines, job: Job, threads: int) -> None:
+    if job.rows:
+        engine, cost = engines.choose(job)
+        is_small = cost < 2 * _CYCLES_PER_THREAD
+        with hire(1 if is_small else thread_count(threads)) as team:
+            engines.run(engine, job, team)
+
+
+def add_margins(forest: Forest, table: Table, margin: NDArray[np.float64], team: Team) -> None:
+    """Add each row's leaves to `margin` (outputs, rows), one by one in the order of the trees."""
+    job = Job(table, range(forest.trees), margin=margin)
+    if forest.trees <= _FEW_TREES or len(forest.categories) or not table.rows:
+        walk_directly(Nodes(forest), job, team)  # only a schema says how many categories there are
+    else:
+        engines = Engines(forest, np.zeros(table.width, np.int64))
+        engines.run(engines.choose(job)[0], job, team)

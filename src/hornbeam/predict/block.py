@@ -1,0 +1,178 @@
+"""One thread's block of rows, and how a table is read into its columns of bytes."""
+
+from typing import Any
+
+import numpy as np
+
+from hornbeam.data.table import FLOAT32, INT8, INT16, UINT8, read_column
+from hornbeam.predict.columns import Columns
+from hornbeam.predict.crowns import Crowns
+from hornbeam.predict.job import Job
+from hornbeam.runtime import simd
+from hornbeam.runtime.jit import helper, task
+from hornbeam.runtime.lookup import REGISTER_BYTES, look_up, transpose_tile
+from hornbeam.runtime.spans import (
+    F64,
+    I64,
+    U8,
+    F64x2,
+    I32x2,
+    U8x2,
+    aligned,
+    scratch,
+    span_at,
+    view_as,
+)
+from hornbeam.runtime.structs import Address, Counter, Struct
+from hornbeam.runtime.target import HAS_AVX512
+
+BLOCK = 512  # rows that go down a tree together
+STRIP = 128  # rows that are read and ranked together
+_SINGLE_LANES, _DOUBLE_LANES = (128, 64) if HAS_AVX512 else (8, 8)
+_FITS_SINGLE = np.isin(np.arange(UINT8 + 1), [FLOAT32, INT16, INT8, UINT8])
+
+
+class Block(Struct):
+    rows: Counter
+    position: U8  # (BLOCK,) in the current crown
+    ranks: U8x2  # (columns, BLOCK)
+    codes: I32x2  # (categorical slots, BLOCK): 0 for missing, else the code + 1
+    small_codes: U8x2  # their low bytes
+    values: F64  # (strips, slots, STRIP), or as many float32. Only tails need more than one strip.
+    margin: F64x2  # (outputs, BLOCK)
+
+    def __init__(self, crowns: Crowns, outputs: int, is_sparse: bool) -> None:
+        strips = 0 if is_sparse else BLOCK // STRIP if crowns.has_tails else 1
+        super().__init__(
+            position=aligned(BLOCK, np.uint8),
+            small_codes=aligned((len(crowns.columns.coded_slots), BLOCK), np.uint8),
+            ranks=aligned((crowns.column_count, BLOCK), np.uint8),
+            codes=aligned((len(crowns.columns.coded_slots), BLOCK), np.int32),
+            values=aligned(strips * len(crowns.packed.features) * STRIP, np.float64),
+            margin=aligned((outputs, BLOCK), np.float64),
+        )
+
+
+class Batch(Struct):
+    """A job and the room to do it in. Optional stages are tasks, compiled only if needed."""
+
+    crowns: Crowns
+    job: Job
+    blocks: list[Block]  # one per thread
+    read: Address  # item: the block's first row
+    answer_sets: Address  # item: a tree
+    follow_tails: Address
+    tiled_rows: int  # how many rows of a row-major matrix may be read in whole registers,
+    tiles: I64  # the first features of the registers worth reading,
+    tile_places: I64  # and where each feature goes in a strip of values
+
+
+def choose_reader(batch: Batch) -> bool:
+    """Set `batch.read` to suit its table. True if the values will be float32."""
+    job, packed = batch.job, batch.crowns.packed
+    if job.is_sparse:
+        batch.read = _read_sparse.address()
+        return False
+    table, matrix = job.dense, job.dense.matrix
+    is_single = bool(_FITS_SINGLE[table.kind[packed.features]].all())
+    batch.read, batch.tiled_rows = _read_dense.address(is_single), 0
+    is_tiled = matrix is not None and matrix.flags.c_contiguous and matrix.dtype.kind == "f"
+    if is_tiled and job.rows > STRIP and np.isnan(table.marker).all():
+        lanes = REGISTER_BYTES // (4 if is_single else 8)
+        places = np.zeros((-(-table.width // lanes), lanes), np.int64)
+        places.ravel()[: table.width] = packed.slot * STRIP
+        batch.tiles, batch.tile_places = np.flatnonzero(places.any(axis=1)) * lanes, places.ravel()
+        batch.tiled_rows = job.rows - -(-(places.size - table.width) // table.width)
+    return is_single
+
+
+@task
+def _read_dense(batch: Batch, first: int, thread: int, is_single: int) -> None:
+    block, columns = batch.blocks[thread], batch.crowns.columns
+    size = len(batch.crowns.packed.features) * STRIP
+    for offset in range(0, min(BLOCK, batch.job.rows - first), STRIP):
+        start = offset // STRIP * size if len(block.values) > size else 0
+        if is_single:
+            singles = view_as(block.values, np.float32)[start : start + size]
+            _read_strip(batch, first + offset, singles, np.float32, 4)
+            _rank(columns, columns.search_single, singles, block, offset, _SINGLE_LANES, np.int32)
+            _encode(columns, singles, block, offset)
+        else:
+            doubles = block.values[start : start + size]
+            _read_strip(batch, first + offset, doubles, np.float64, 8)
+            _rank(columns, columns.search, doubles, block, offset, _DOUBLE_LANES, np.int64)
+            _encode(columns, doubles, block, offset)
+
+
+@helper(inline=True)
+def _read_strip(batch: Batch, first: int, values: Any, dtype: Any, size: int) -> None:
+    table, features = batch.job.dense, batch.crowns.packed.features
+    if first + STRIP <= batch.tiled_rows:
+        width, lanes = table.width, REGISTER_BYTES // size
+        matrix = span_at(table.start[0], table.rows * width, dtype)
+        for row in range(0, STRIP, lanes):
+            for tile in range(len(batch.tiles)):
+                start = (first + row) * width + batch.tiles[tile]
+                places = batch.tile_places[batch.tiles[tile] :]
+                for ahead in range(lanes):
+                    simd.prefetch(matrix, start + (2 * lanes + ahead) * width)
+                transpose_tile(matrix, start, width, values, places, row)
+        return
+    column = scratch(STRIP, np.float64)
+    for row in range(0, STRIP, 16):
+        simd.store(column, row, simd.splat(np.nan, 16))
+    for slot in range(1, len(features)):
+        read_column(table, features[slot], first, column[: min(STRIP, table.rows - first)])
+        for row in range(0, STRIP, 16):
+            simd.store(values, slot * STRIP + row, simd.convert(simd.load(column, row, 16), dtype))
+
+
+@helper(inline=True)
+def _rank(
+    columns: Columns, search: Any, values: Any, block: Block, offset: int, lanes: int, index: Any
+) -> None:
+    """A binary search in every lane at once. `index` is the integer type as wide as a value."""
+    for column in range(len(columns.slot)):
+        start, ranks = columns.search_start[column], block.ranks[column]
+        for row in range(0, STRIP, lanes):
+            value = simd.load(values, columns.slot[column] * STRIP + row, lanes)
+            rank = simd.convert(value >= search[start + 1], index)
+            for level in range(1, columns.height[column]):
+                threshold = look_up(search, start + (1 << level), 1 << level, rank)
+                rank = simd.select(value >= threshold, rank + rank + 1, rank + rank)
+            ranked = simd.select(value == value, simd.convert(rank, np.uint8) + 1, 0)
+            simd.store(ranks, offset + row, ranked)
+
+
+@helper(inline=True)
+def _encode(columns: Columns, values: Any, block: Block, offset: int) -> None:
+    for source in range(len(columns.coded_slots)):
+        for row in range(0, STRIP, 16):
+            value = simd.load(values, columns.coded_slots[source] * STRIP + row, 16)
+            code = simd.convert(simd.maximum(value, -1), np.int32) + 1
+            simd.store(block.codes[source], offset + row, code)
+            simd.store(block.small_codes[source], offset + row, simd.convert(code, np.uint8))
+
+
+@helper
+def _rank_of(columns: Columns, column: int, value: float) -> int:
+    start, entry = columns.search_start[column], 1
+    for _ in range(columns.height[column]):
+        entry += entry + (value >= columns.search[start + entry])
+    return entry - (1 << columns.height[column]) + 1 if value == value else 0
+
+
+@task
+def _read_sparse(batch: Batch, first: int, thread: int) -> None:
+    """For numeric columns only."""
+    table, packed, columns = batch.job.sparse, batch.crowns.packed, batch.crowns.columns
+    ranks = batch.blocks[thread].ranks
+    for column in range(len(columns.slot)):
+        rank = _rank_of(columns, column, table.absent[packed.features[columns.slot[column]]])
+        for row in range(0, BLOCK, 64):
+            simd.store(ranks[column], row, simd.splat(np.uint8(rank), 64))
+    for row in range(min(BLOCK, table.rows - first)):
+        for entry in range(table.row_start[first + row], table.row_start[first + row + 1]):
+            slot = packed.slot[table.feature[entry]]
+            for column in range(columns.first_of_slot[slot], columns.first_of_slot[slot + 1]):
+                ranks[column, row] = _rank_of(columns, column, table.value[entry])

@@ -1,0 +1,166 @@
+"""The plan for large batches: the top of each tree as byte tables, one set per level.
+
+A tree's *crown* is its 255 most visited splits, which for most trees is all of them. A row's
+*position* in it is one byte. It starts at 0; going left keeps it, and going right takes the next
+number not yet given out:
+
+    level 0         0            next = [1]
+    level 1      0     1         next = [2, -]      position 1 is already a leaf
+    exits      0   2
+
+A position that does not split has a test that nothing passes. An exit that is not a leaf begins a
+*tail*, and has the value -0.0, which adds nothing to any float.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hornbeam.model.forest import LEAF, Forest, starts_of
+from hornbeam.predict.columns import Columns, plan_columns
+from hornbeam.predict.nodes import Nodes
+from hornbeam.predict.packed import Packed
+from hornbeam.runtime.jit import kernel
+from hornbeam.runtime.lookup import PADDING, wide_table
+from hornbeam.runtime.spans import F64, I32, I64, U8, Bools, I64x2, aligned
+from hornbeam.runtime.structs import Struct
+
+POSITIONS = 256
+# A level's tables, in this order. The top bit of a choice is its test's flip.
+CHOICE, LIMIT, NEXT, MASK = range(4)
+# What is known of a level: its count of positions, its tables, and its run of `choices`.
+SIZE, TABLES, FIRST_CHOICE, STOP_CHOICE = range(4)
+# Below this depth, a level is left to the tails unless it holds this share of the root's cover.
+_ALWAYS_WORTHWHILE, _WORTHWHILE_SHARE = 14, 0.04
+
+
+class _Layout(Struct):
+    nodes: Nodes
+    cover: F64
+    least_cover: F64  # (trees,) of a split in the crown
+    split: I64  # the crowns' nodes, level by level,
+    position: U8  # and their positions
+    first_split: I64  # (levels + 1,)
+    size: I64  # (levels,)
+    first_level: I64  # (trees + 1,)
+    exit_start: I64  # (trees + 1,)
+    exit: I32  # the node at each position
+
+
+class Crowns(Struct):
+    packed: Packed
+    columns: Columns
+    first_level: I64  # (trees + 1,)
+    levels: I64x2
+    tables: U8
+    choices: I64  # the columns that each level's positions choose among
+    exit_start: I64  # (trees + 1,) multiples of PADDING
+    exit: I32
+    exit_values: U8  # a wide table of (leaf width, exits)
+    is_tail: U8  # (exits,)
+    has_tail: Bools  # (trees,)
+
+    def __init__(self, forest: Forest, packed: Packed, levels: NDArray[np.int64]) -> None:
+        layout = _lay_out(forest, packed)
+        level_count = layout.first_level[-1]
+        splits = layout.split[: layout.first_split[level_count]]
+        columns, tests = plan_columns(forest, packed, levels, splits)
+        super().__init__(packed=packed, columns=columns, first_level=layout.first_level)
+        self.column_count = len(columns.slot) + int(np.diff(columns.first_of_tree).max())
+        sizes = layout.size[:level_count]
+        table_start = starts_of(-(-sizes // PADDING) * PADDING * (MASK + packed.has_sets))
+        self.levels = np.stack([sizes, table_start[:-1], sizes, sizes], axis=1)
+        self.tables = aligned(int(table_start[-1]), np.uint8)
+        self.tables[:] = 255
+        self.choices = np.empty(len(splits), np.int64)
+        seen = np.full(self.column_count, -1, np.int64)
+        masks = tests.mask if packed.has_sets else tests.mask[:0]
+        _write_tables(self, layout, tests.column, masks, tests.flip, tests.limit, seen)
+        self._plan_exits(forest, layout)
+
+    def _plan_exits(self, forest: Forest, layout: _Layout) -> None:
+        self.exit_start, self.exit = layout.exit_start, layout.exit[: layout.exit_start[-1]]
+        is_tail = forest.feature.take(self.exit) != LEAF
+        values = forest.value.take(self.exit, axis=0)
+        values[is_tail] = -0.0
+        self.exit_values = aligned(values.nbytes, np.uint8)
+        self.exit_values[:] = wide_table(values.T)
+        self.is_tail = is_tail.view(np.uint8)
+        self.has_tail = np.logical_or.reduceat(is_tail, self.exit_start[:-1])
+        self.has_tails = bool(self.has_tail.any())
+
+
+def _lay_out(forest: Forest, packed: Packed) -> _Layout:
+    splits = np.diff(forest.tree_start) // 2
+    least_cover = np.full(forest.trees, -np.inf)
+    for tree in np.flatnonzero(splits >= POSITIONS):
+        nodes = slice(*forest.tree_start[tree : tree + 2])
+        covers = np.where(forest.feature[nodes] == LEAF, -np.inf, forest.cover[nodes])
+        least_cover[tree] = np.partition(covers, 1 - POSITIONS)[1 - POSITIONS]
+    most = int(np.minimum(splits, POSITIONS - 1).sum())
+    layout = _Layout(
+        nodes=packed.nodes,
+        cover=forest.cover,
+        least_cover=least_cover,
+        split=np.empty(most, np.int64),
+        position=np.empty(most, np.uint8),
+        first_split=np.empty(most + 1, np.int64),
+        size=np.empty(most, np.int64),
+        first_level=np.zeros(forest.trees + 1, np.int64),
+        exit_start=np.zeros(forest.trees + 1, np.int64),
+        exit=np.empty(most + PADDING * forest.trees, np.int32),
+    )
+    _grow_crowns(layout)
+    return layout
+
+
+@kernel
+def _grow_crowns(layout: _Layout) -> None:
+    nodes, level, splits = layout.nodes, 0, 0
+    layout.first_split[0] = 0
+    for tree in range(len(layout.least_cover)):
+        root, size = nodes.tree_start[tree], 1
+        exits = layout.exit[layout.exit_start[tree] :]
+        exits[0] = root
+        for depth in range(POSITIONS):
+            before, cover = size, 0.0
+            for position in range(before):
+                node = exits[position]
+                is_rare = layout.cover[node] < layout.least_cover[tree]
+                if nodes.feature[node] != LEAF and size < POSITIONS and not is_rare:
+                    layout.split[splits], layout.position[splits] = node, position
+                    exits[position] = root + nodes.left[node]
+                    exits[size] = exits[position] + 1
+                    size, splits, cover = size + 1, splits + 1, cover + layout.cover[node]
+            if size == before:
+                break
+            layout.size[level], layout.first_split[level + 1] = before, splits
+            level += 1
+            if depth >= _ALWAYS_WORTHWHILE and cover < _WORTHWHILE_SHARE * layout.cover[root]:
+                break
+        while size % PADDING:
+            exits[size] = exits[0]
+            size += 1
+        layout.first_level[tree + 1] = level
+        layout.exit_start[tree + 1] = layout.exit_start[tree] + size
+
+
+@kernel
+def _write_tables(
+    crowns: Crowns, layout: _Layout, column: I64, mask: U8, flip: U8, limit: U8, seen: I64
+) -> None:
+    """`seen` (columns,) starts at -1, and holds where each column was last put in `choices`."""
+    stop = 0
+    for level in range(len(crowns.levels)):
+        size, tables = crowns.levels[level, SIZE], crowns.tables[crowns.levels[level, TABLES] :]
+        first, stride = stop, (size + PADDING - 1) & -PADDING
+        for split in range(layout.first_split[level], layout.first_split[level + 1]):
+            if seen[column[split]] < first:
+                seen[column[split]], crowns.choices[stop] = stop, column[split]
+                stop += 1
+            position = layout.position[split]
+            tables[CHOICE * stride + position] = seen[column[split]] - first | flip[split] << 7
+            tables[LIMIT * stride + position] = limit[split]
+            tables[NEXT * stride + position] = size + split - layout.first_split[level]
+            if len(mask):
+                tables[MASK * stride + position] = mask[split]
+        crowns.levels[level, FIRST_CHOICE], crowns.levels[level, STOP_CHOICE] = first, stop

@@ -1,0 +1,91 @@
+"""Which engine serves a call. All give the same bits, so this is a matter of time alone.
+
+Costs are rough counts of processor cycles, from the shapes of the forest and the batch. A plan is
+built once the time that it would have saved, over all calls so far, covers the building.
+"""
+
+import functools
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hornbeam.model.forest import Forest
+from hornbeam.predict.block import BLOCK
+from hornbeam.predict.crowns import POSITIONS, Crowns
+from hornbeam.predict.direct import walk_directly
+from hornbeam.predict.job import Job
+from hornbeam.predict.levels import Levels
+from hornbeam.predict.lockstep import walk_in_lockstep
+from hornbeam.predict.nodes import Nodes
+from hornbeam.predict.packed import NODE_LIMIT, Packed, categorical_splits
+from hornbeam.runtime.lookup import REGISTER_BYTES
+from hornbeam.runtime.team import Team
+
+DIRECT, LOCKSTEP, LEVELS = "direct", "lockstep", "levels"
+_DIRECT_STEP, _LOCKSTEP_STEP, _CELL = 8.0, 3.0, 4.0
+_LEVEL = {64: 130.0, 32: 450.0, 16: 900.0}[REGISTER_BYTES]  # for a block
+_BATCH_SET_UP = 40_000.0
+_MOST_ANSWER_BYTES = 1 << 28
+
+
+class Engines:
+    """One forest's plans. Threads that race to build one merely build it twice."""
+
+    def __init__(self, forest: Forest, levels: NDArray[np.int64]) -> None:
+        """`levels` (width,) bounds each categorical feature's codes."""
+        self._forest, self._levels = forest, levels
+        self.nodes = Nodes(forest)
+        nodes = len(forest.feature)
+        self._depth = math.log2(nodes / max(forest.trees, 1) + 1)
+        self._features = min(len(levels), nodes // 2)
+        packing = 1e5 + 25.0 * nodes + 4.0 * (len(forest.categories) + len(levels))
+        crowning = 1e6 + 200.0 * min(nodes // 2, POSITIONS * forest.trees)
+        self._unpaid = {DIRECT: 0.0, LOCKSTEP: packing, LEVELS: 2 * packing + crowning}
+
+    @functools.cached_property
+    def can_pack(self) -> bool:
+        """False if tables of every category at every split would dwarf the forest itself."""
+        forest = self._forest
+        answers = self._levels[forest.feature[categorical_splits(forest)]].sum()
+        fits = answers <= _MOST_ANSWER_BYTES + 32 * len(forest.categories)
+        return bool(fits and 0 < len(forest.feature) < NODE_LIMIT)
+
+    @functools.cached_property
+    def packed(self) -> Packed:
+        self._unpaid[LOCKSTEP] = 0.0
+        return Packed(self._forest, self.nodes, self._levels)
+
+    @functools.cached_property
+    def by_levels(self) -> Levels:
+        self._unpaid[LEVELS] = 0.0
+        return Levels(Crowns(self._forest, self.packed, self._levels))
+
+    def choose(self, job: Job) -> tuple[str, float]:
+        """The engine for a job, and what it will cost."""
+        steps = (job.stop_tree - job.first_tree) * self._depth
+        cells = 0 if job.is_sparse else self._features
+        cost = job.rows * steps * _DIRECT_STEP * (3 if job.is_sparse else 1)
+        costs = {LOCKSTEP: job.rows * (steps * _LOCKSTEP_STEP + cells * _CELL)}
+        if "margin" in vars(job) and not (job.is_sparse and self._needs_values()):
+            per_block = steps * _LEVEL + self._features * (BLOCK if cells else 30)
+            costs[LEVELS] = _BATCH_SET_UP + -(-job.rows // BLOCK) * per_block
+        chosen, least = DIRECT, cost
+        for engine, other in costs.items():
+            if other + self._unpaid[engine] < least and self.can_pack:
+                chosen, cost, least = engine, other, other + self._unpaid[engine]
+        for engine, other in costs.items():
+            if other < cost and self._unpaid[engine]:
+                self._unpaid[engine] = max(0.0, self._unpaid[engine] - (cost - other))
+        return chosen, cost
+
+    def _needs_values(self) -> bool:
+        return len(self._forest.categories) > 0 or self._depth > math.log2(2 * POSITIONS)
+
+    def run(self, engine: str, job: Job, team: Team) -> None:
+        if engine == DIRECT:
+            walk_directly(self.nodes, job, team)
+        elif engine == LEVELS and self.by_levels.takes(job):
+            self.by_levels.run(job, team)
+        else:
+            walk_in_lockstep(self.packed, job, team)

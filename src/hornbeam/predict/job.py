@@ -1,0 +1,71 @@
+"""What one call asks of an engine."""
+
+import numpy as np
+
+from hornbeam.data.table import (
+    FLOAT32,
+    FLOAT64,
+    INT8,
+    INT16,
+    INT32,
+    INT64,
+    DenseTable,
+    SparseTable,
+    Table,
+)
+from hornbeam.runtime.jit import helper
+from hornbeam.runtime.spans import F64, F64x2, I32x2, span_at
+from hornbeam.runtime.structs import Struct
+
+
+class Job(Struct):
+    """Rows, trees, and where the answer goes: into `leaves` if that is given, else `margin`."""
+
+    dense: DenseTable
+    sparse: SparseTable
+    is_sparse: bool
+    rows: int
+    first_tree: int
+    stop_tree: int
+    margin: F64x2  # (outputs, rows)
+    intercept: F64  # what margins start from; if not given, they are added to
+    leaves: I32x2  # (rows, trees)
+
+    def __init__(self, table: Table, trees: range, **answer: object) -> None:
+        is_sparse = isinstance(table, SparseTable)
+        super().__init__(
+            **{"sparse" if is_sparse else "dense": table},
+            **answer,
+            is_sparse=is_sparse,
+            rows=table.rows,
+            first_tree=trees.start,
+            stop_tree=trees.stop,
+        )
+
+
+@helper
+def start_margins(job: Job, first: int, stop: int) -> None:
+    for output in range(len(job.intercept)):
+        margin, intercept = job.margin[output], job.intercept[output]
+        for row in range(first, stop):
+            margin[row] = intercept
+
+
+@helper(inline=True)
+def dense_value(table: DenseTable, row: int, feature: int) -> float:
+    kind, address = table.kind[feature], table.start[feature] + row * table.stride[feature]
+    if kind == FLOAT32:
+        value = np.float64(span_at(address, 1, np.float32)[0])
+    elif kind == FLOAT64:
+        value = span_at(address, 1, np.float64)[0]
+    elif kind == INT64:
+        value = span_at(address, 1, np.int64)[0]
+    elif kind == INT32:
+        value = span_at(address, 1, np.int32)[0]
+    elif kind == INT16:
+        value = span_at(address, 1, np.int16)[0]
+    elif kind == INT8:
+        value = span_at(address, 1, np.int8)[0]
+    else:
+        value = span_at(address, 1, np.uint8)[0]
+    return np.nan if value == table.marker[feature] else float(value)

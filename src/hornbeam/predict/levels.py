@@ -1,0 +1,188 @@
+"""The engine for large batches: a block of rows goes down a crown a level at a time, a byte each.
+
+Every row looks up its position's choice of column, limit and next position by byte permutes. Its
+byte is then picked out of the few columns that the level uses. Nothing is gathered from memory.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from hornbeam.predict.block import BLOCK, STRIP, Batch, Block, choose_reader
+from hornbeam.predict.crowns import (
+    CHOICE,
+    FIRST_CHOICE,
+    LIMIT,
+    MASK,
+    NEXT,
+    POSITIONS,
+    SIZE,
+    STOP_CHOICE,
+    TABLES,
+    Crowns,
+)
+from hornbeam.predict.job import Job, start_margins
+from hornbeam.predict.packed import cell_of, step
+from hornbeam.runtime import simd
+from hornbeam.runtime.jit import helper, task
+from hornbeam.runtime.lookup import PADDING, REGISTER_BYTES, WIDE_LANES, look_up, look_up_wide
+from hornbeam.runtime.spans import I32, copy_into, scratch, view_as
+from hornbeam.runtime.target import HAS_AVX512
+from hornbeam.runtime.team import Team, call
+
+LANES = REGISTER_BYTES * (8 if HAS_AVX512 else 4)
+
+
+class Levels:
+    """Keeps the room that finished calls worked in, for later ones."""
+
+    def __init__(self, crowns: Crowns) -> None:
+        self.crowns = crowns
+        self._spare: dict[tuple[int, bool], list[Batch]] = {}
+
+    def takes(self, job: Job) -> bool:
+        return not (job.is_sparse and (self.crowns.has_tails or self.crowns.packed.has_sets))
+
+    def run(self, job: Job, team: Team) -> None:
+        crowns, has_sets = self.crowns, self.crowns.packed.has_sets
+        spare = self._spare.setdefault((team.size, job.is_sparse), [])
+        try:
+            batch = spare.pop()
+        except IndexError:
+            blocks = [Block(crowns, len(job.margin), job.is_sparse) for _ in range(team.size)]
+            batch = Batch(crowns=crowns, blocks=blocks)
+        batch.job = job
+        is_single = choose_reader(batch)
+        if has_sets:
+            batch.answer_sets = _answer_sets.address()
+        if crowns.has_tails:
+            batch.follow_tails = _follow_tails.address(is_single, has_sets)
+        team.run(_predict_block.address(has_sets), batch, -(-job.rows // BLOCK))
+        del batch.job  # lets the caller's table go
+        spare.append(batch)
+
+
+@task
+def _predict_block(batch: Batch, item: int, thread: int, has_sets: int) -> None:
+    crowns, job, block, first = batch.crowns, batch.job, batch.blocks[thread], item * BLOCK
+    count = min(BLOCK, job.rows - first)
+    block.rows = count
+    call(batch.read, batch, first, thread)
+    start_margins(job, first, first + count)
+    for output in range(len(block.margin)):
+        copy_into(block.margin[output], job.margin[output][first : first + count])
+    for tree in range(job.first_tree, job.stop_tree):
+        if has_sets:
+            call(batch.answer_sets, batch, tree, thread)
+        for row in range(0, count, LANES):
+            _descend(crowns, tree, block, row, has_sets)
+        _add_exits(crowns, tree, block, count)
+        if crowns.has_tail[tree]:
+            call(batch.follow_tails, batch, tree, thread)
+    for output in range(len(block.margin)):
+        copy_into(job.margin[output][first:], block.margin[output][:count])
+
+
+@helper(inline=True)
+def _descend(crowns: Crowns, tree: int, block: Block, row: int, has_sets: int) -> None:
+    tables, ranks = crowns.tables, view_as(block.ranks, np.uint8)[row:]
+    position = simd.splat(np.uint8(0), LANES)
+    for number in range(crowns.first_level[tree], crowns.first_level[tree + 1]):
+        level = crowns.levels[number]
+        size, start, first = level[SIZE], level[TABLES], level[FIRST_CHOICE]
+        stride = (size + PADDING - 1) & -PADDING
+        flagged = look_up(tables, start + CHOICE * stride, size, position)
+        choice = flagged & 127
+        byte = simd.load(ranks, crowns.choices[first] * BLOCK, LANES)
+        for other in range(1, level[STOP_CHOICE] - first):
+            column = simd.load(ranks, crowns.choices[first + other] * BLOCK, LANES)
+            byte = simd.select(choice == other, column, byte)
+        if has_sets:
+            byte &= look_up(tables, start + MASK * stride, size, position)
+        byte = simd.select(flagged > 127, byte - 1, byte)
+        limit = look_up(tables, start + LIMIT * stride, size, position)
+        following = look_up(tables, start + NEXT * stride, size, position)
+        position = simd.select(byte > limit, following, position)
+    simd.store(block.position, row, position)
+
+
+@helper(inline=True)
+def _add_exits(crowns: Crowns, tree: int, block: Block, count: int) -> None:
+    nodes, start = crowns.packed.nodes, crowns.exit_start[tree]
+    size = crowns.exit_start[tree + 1] - start
+    for lane in range(nodes.value.shape[1]):
+        margin, first = (
+            block.margin[nodes.tree_output[tree] + lane],
+            lane * len(crowns.exit) + start,
+        )
+        for row in range(0, count, WIDE_LANES):
+            values = look_up_wide(crowns.exit_values, first, size, block.position, row)
+            simd.store(margin, row, simd.load(margin, row, WIDE_LANES) + values)
+
+
+@task
+def _answer_sets(batch: Batch, tree: int, thread: int) -> None:
+    """Fill a tree's categorical columns."""
+    columns, block = batch.crowns.columns, batch.blocks[thread]
+    first = columns.first_of_tree[tree]
+    for column in range(first, columns.first_of_tree[tree + 1]):
+        target = block.ranks[len(columns.slot) + column - first]
+        source, start = columns.source[column], columns.answer_start[column]
+        size = columns.answer_start[column + 1] - start
+        if size <= POSITIONS:
+            for row in range(0, block.rows, LANES):
+                small = simd.load(block.small_codes[source], row, LANES)
+                simd.store(target, row, look_up(columns.answers, start, size, small))
+        else:
+            answers, codes = columns.answers[start:], block.codes[source]
+            for row in range(0, block.rows, 16):
+                simd.store(target, row, simd.gather(answers, codes, row, 16))
+
+
+@task
+def _follow_tails(batch: Batch, tree: int, thread: int, is_single: int, has_sets: int) -> None:
+    """Walk the rows that left a crown at a split down to their leaves, and add those."""
+    crowns, block = batch.crowns, batch.blocks[thread]
+    rows, places = scratch(BLOCK, np.int32), scratch(BLOCK, np.int32)
+    start, count = crowns.exit_start[tree], 0
+    size = crowns.exit_start[tree + 1] - start
+    for first in range(0, block.rows, 64):
+        position = simd.load(block.position, first, 64)
+        bits = simd.mask_bits(look_up(crowns.is_tail, start, size, position) != 0)
+        if block.rows - first < 64:
+            bits &= (1 << (block.rows - first)) - 1
+        while bits:
+            row = first + simd.trailing_zeros(bits)
+            rows[count], places[count] = row, 2 * crowns.exit[start + block.position[row]]
+            count, bits = count + 1, bits & (bits - 1)
+    if is_single:
+        _walk_tails(crowns, view_as(block.values, np.float32), rows[:count], places, has_sets)
+    else:
+        _walk_tails(crowns, block.values, rows[:count], places, has_sets)
+    nodes = crowns.packed.nodes
+    margin = block.margin[nodes.tree_output[tree] :]
+    for index in range(count):
+        margin[0, rows[index]] += crowns.packed.floats[places[index]]
+    for lane in range(1, nodes.value.shape[1]):
+        for index in range(count):
+            margin[lane, rows[index]] += nodes.value[places[index] >> 1, lane]
+
+
+@helper(inline=True)
+def _walk_tails(crowns: Crowns, values: Any, rows: I32, places: I32, has_sets: int) -> None:
+    packed, remaining = crowns.packed, len(rows)
+    moving, offsets = scratch(BLOCK, np.int32), scratch(BLOCK, np.int32)
+    for index in range(remaining):
+        strip = (rows[index] & -STRIP) * len(packed.features)
+        moving[index], offsets[index] = index, strip + (rows[index] & (STRIP - 1))
+    while remaining:
+        kept = 0
+        for turn in range(remaining):
+            index = moving[turn]
+            cell = cell_of(packed, places[index], has_sets)
+            value = np.float64(values[offsets[index] + (cell >> 1) * STRIP])
+            value = simd.select((value != value) & (cell & 1 != 0), np.inf, value)
+            child = step(packed, places[index], value, has_sets)
+            places[index], moving[kept] = child, index
+            kept += cell_of(packed, child, 0) != 0
+        remaining = kept

@@ -1,0 +1,109 @@
+"""A forest packed for walking: 16 bytes a node, and a step that has no branch.
+
+The features in use are numbered from 1, as *slots*. A row is laid out as two cells per slot: the
+value, and the value again with +inf for missing. A split reads the cell that sends missing its
+way, so `cell >= threshold` is the whole test. Slot 0 always holds NaN: a leaf reads it, and so
+steps to itself.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hornbeam.model.forest import LEAF, Forest, starts_of
+from hornbeam.predict.nodes import Nodes
+from hornbeam.runtime.jit import helper, kernel
+from hornbeam.runtime.simd import maximum, select
+from hornbeam.runtime.spans import F64, I32, I64, U8, aligned
+from hornbeam.runtime.structs import Struct
+
+CATEGORICAL = 1 << 30  # in a node's cell number
+NODE_LIMIT = 1 << 30
+
+
+class Packed(Struct):
+    """A node is known by its *place*, twice its number. There it has a float and two integers.
+
+    The float is a split's threshold, a leaf's first value, or for categories the bit of `sets`
+    that belongs to code 0, with the bit for missing just before it.
+    """
+
+    nodes: Nodes
+    features: I64  # (slots,) the feature in each slot; slot 0 repeats some feature
+    slot: I32  # (width,) 0 for a feature not in use
+    floats: F64  # at [place]
+    links: I32  # the same memory: the cell at [2 * place + 2], the left child's place after it
+    depth: I32  # (trees,)
+    sets: U8  # a bit per category and split: set if it goes right
+
+    def __init__(self, forest: Forest, nodes: Nodes, levels: NDArray[np.int64]) -> None:
+        """`levels` (width,) counts each feature's categories."""
+        in_use = np.zeros(len(levels) + 1, np.bool_)  # LEAF marks the extra one
+        in_use[forest.feature] = True
+        used = np.flatnonzero(in_use[:-1])
+        slot = np.zeros(len(levels), np.int32)
+        slot[used] = np.arange(1, len(used) + 1)
+        floats = aligned(2 * len(forest.feature), np.float64)
+        super().__init__(nodes=nodes, features=np.concatenate([[0], used]), slot=slot)
+        self.floats, self.links = floats, floats.view(np.int32)
+        self.depth = np.zeros(forest.trees, np.int32)
+        _pack(self, np.zeros(len(forest.feature), np.int32))
+        self.has_sets = len(forest.categories) > 0
+        if self.has_sets:
+            splits = categorical_splits(forest)
+            first_bit = starts_of(levels[forest.feature[splits]] + 1)
+            self.sets = np.zeros(first_bit[-1] // 8 + 1, np.uint8)
+            _pack_sets(self, splits, first_bit)
+
+
+def categorical_splits(forest: Forest) -> NDArray[np.int64]:
+    return np.flatnonzero(forest.category_start[1:] != forest.category_start[:-1])
+
+
+@kernel
+def _pack(packed: Packed, depth: I32) -> None:
+    nodes = packed.nodes
+    for tree in range(len(packed.depth)):
+        root, deepest = nodes.tree_start[tree], 0
+        for node in range(root, nodes.tree_start[tree + 1]):
+            if nodes.feature[node] == LEAF:
+                number, cell, left = nodes.value[node, 0], 0, node
+                deepest = max(deepest, depth[node])
+            else:
+                number, left = nodes.threshold[node], root + nodes.left[node]
+                cell = 2 * packed.slot[nodes.feature[node]] + 1 - nodes.default_left[node]
+                depth[left] = depth[left + 1] = depth[node] + 1
+            packed.floats[2 * node] = number
+            packed.links[4 * node + 2], packed.links[4 * node + 3] = cell, 2 * left
+        packed.depth[tree] = deepest
+
+
+@kernel
+def _pack_sets(packed: Packed, splits: I64, first_bit: I64) -> None:
+    nodes, sets = packed.nodes, packed.sets
+    for index in range(len(splits)):
+        node, missing = splits[index], first_bit[index]
+        sets[missing >> 3] |= (1 - nodes.default_left[node]) << (missing & 7)
+        for entry in range(nodes.category_start[node], nodes.category_start[node + 1]):
+            bit = missing + 1 + nodes.categories[entry]
+            sets[bit >> 3] |= 1 << (bit & 7)
+        packed.floats[2 * node] = missing + 1
+        packed.links[4 * node + 2] = CATEGORICAL | 2 * packed.slot[nodes.feature[node]]
+
+
+@helper(inline=True)
+def cell_of(packed: Packed, place: int, has_sets: int) -> int:
+    """The cell that a node reads: 0 at a leaf."""
+    cell = packed.links[2 * place + 2]
+    return cell & (CATEGORICAL - 1) if has_sets else cell
+
+
+@helper(inline=True)
+def step(packed: Packed, place: int, value: float, has_sets: int) -> int:
+    """The place that follows a node, given what is in its cell."""
+    number = packed.floats[place]
+    right = np.int64(value >= number)
+    if has_sets:
+        is_set = packed.links[2 * place + 2] >= CATEGORICAL
+        bit = np.int64(select(is_set, number + maximum(value, -1.0), 0.0))
+        right = select(is_set, packed.sets[bit >> 3] >> (bit & 7) & 1, right)
+    return packed.links[2 * place + 3] + 2 * right
