@@ -1,1 +1,58 @@
-"""Gradient-boosted trees."""
+"""Gradient-boosted trees with XGBoost's interface: `import hornbeam as xgb`.
+
+Each name is imported when it is first used, so that a program which only predicts loads neither
+the training code nor scikit-learn.
+"""
+
+import importlib
+from typing import Any
+
+__version__ = "0.1.0"
+
+_NAMES_BY_MODULE = {
+    "errors": ("DataError", "HornbeamError", "ModelError", "ParameterError"),
+    "estimators": ("XGBClassifier", "XGBModel", "XGBRanker", "XGBRegressor"),
+    "explain": ("partial_dependence", "shap_values"),
+    "native.booster": ("Booster",),
+    "native.config": ("build_info", "config_context", "get_config", "set_config"),
+    "native.cross_validation": ("cv",),
+    "native.matrix": ("DMatrix", "QuantileDMatrix"),
+    "native.training": ("train",),
+    "plotting": (
+        "plot_importance",
+        "plot_learning_curve",
+        "plot_partial_dependence",
+        "plot_shap_summary",
+        "plot_tree",
+        "plot_waterfall",
+        "to_graphviz",
+    ),
+}
+_MODULE_OF = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
+_SUBMODULES = (
+    "callback",
+    "config",
+    "core",
+    "errors",
+    "interpret",
+    "plotting",
+    "sklearn",
+    "training",
+)
+
+__all__ = sorted(_MODULE_OF)
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBMODULES:
+        return importlib.import_module(f"hornbeam.{name}")
+    if name in ("XGBRFClassifier", "XGBRFRegressor"):
+        return getattr(importlib.import_module("hornbeam.sklearn"), name)
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module 'hornbeam' has no attribute {name!r}")
+    value = globals()[name] = getattr(importlib.import_module(f"hornbeam.{_MODULE_OF[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted({*__all__, *_SUBMODULES, "__version__"})

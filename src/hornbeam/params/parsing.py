@@ -12,16 +12,19 @@ from hornbeam.params.setting import Setting
 SETTINGS: dict[str, Setting] = {
     field.name: field.metadata["setting"] for field in dataclasses.fields(Params)
 }
+_DEFAULTS = Params()
 _NAMES = {alias: name for name, known in SETTINGS.items() for alias in (name, *known.aliases)}
 
 # XGBoost's switches for its own internals. They cannot change a Hornbeam model.
-_WITHOUT_EFFECT = frozenset(
+WITHOUT_EFFECT = frozenset(
     {
         "debug_synchronize",
         "fail_on_invalid_gpu_id",
         "max_cached_hist_node",
+        "enable_categorical",
         "seed_per_iteration",
         "sparse_threshold",
+        "use_label_encoder",
         "use_rmm",
         "validate_parameters",
     }
@@ -35,24 +38,45 @@ _ADVICE = {
 }
 
 
-def canonical_name(name: str) -> str:
+_ELSEWHERE = {
+    "n_estimators": "in train and cv the number of rounds is the argument num_boost_round",
+    "early_stopping_rounds": "in train and cv it is an argument of its own",
+    "missing": "give it to the DMatrix",
+    "silent": "use verbosity=0",
+    "gpu_id": "Hornbeam runs on the CPU",
+    "updater": "use tree_method",
+    "process_type": "existing trees cannot be refreshed; train on from them with xgb_model",
+    "refresh_leaf": "existing trees cannot be refreshed; train on from them with xgb_model",
+}
+
+
+def is_parameter(name: str) -> bool:
+    return name in _NAMES
+
+
+def canonical_name(name: str, others: Iterable[str] = ()) -> str:
+    """A parameter's own name. `others` are more names that a misspelt one might have meant."""
+    if name in _ELSEWHERE:
+        raise ParameterError(f"unknown parameter {name!r}; {_ELSEWHERE[name]}")
     if name not in _NAMES:
-        nearest = difflib.get_close_matches(str(name), _NAMES, 1, 0.5)
+        nearest = difflib.get_close_matches(str(name), [*_NAMES, *others], 1, 0.5)
         hint = f"; did you mean {nearest[0]!r}?" if nearest else ""
         raise ParameterError(f"unknown parameter {name!r}{hint}")
     return _NAMES[name]
 
 
 def parse(
-    given: Mapping[str, Any] | Iterable[tuple[str, Any]] | None = None, base: Params | None = None
+    given: Mapping[str, Any] | Iterable[tuple[str, Any]] | None = None,
+    base: Params | None = None,
+    others: Iterable[str] = (),
 ) -> Params:
     """`base` (or the defaults) with the given values in place. A value of None is not given."""
     values: dict[str, Any] = {}
     spelling: dict[str, str] = {}
     for alias, raw in given.items() if isinstance(given, Mapping) else given or ():
-        if raw is None or alias in _WITHOUT_EFFECT:
+        if raw is None or alias in WITHOUT_EFFECT:
             continue
-        name = canonical_name(alias)
+        name = canonical_name(alias, others)
         value = _read(alias, raw, SETTINGS[name])
         if name == "eval_metric":  # XGBoost takes several as repeated pairs
             value = tuple(dict.fromkeys(values.get(name, ()) + value))
@@ -61,8 +85,15 @@ def parse(
                 f"{spelling[name]}={values[name]!r} and {alias}={raw!r} are one parameter"
             )
         values[name] = value
-    params = dataclasses.replace(base, **values) if base else Params(**values)
+    params = _replaced(base or _DEFAULTS, values)
     _check_combination(params)
+    return params
+
+
+def _replaced(base: Params, values: dict[str, Any]) -> Params:
+    """`dataclasses.replace`, quick enough for a learning rate that changes in every round."""
+    params = object.__new__(Params)
+    vars(params).update(vars(base), **values)
     return params
 
 

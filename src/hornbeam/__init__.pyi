@@ -1,0 +1,54 @@
+# What __init__.py imports lazily, for type checkers and editors.
+from hornbeam import callback as callback
+from hornbeam import config as config
+from hornbeam import core as core
+from hornbeam import interpret as interpret
+from hornbeam import plotting as plotting
+from hornbeam import sklearn as sklearn
+from hornbeam.errors import DataError, HornbeamError, ModelError, ParameterError
+from hornbeam.estimators import XGBClassifier, XGBModel, XGBRanker, XGBRegressor
+from hornbeam.explain import partial_dependence, shap_values
+from hornbeam.native.booster import Booster
+from hornbeam.native.config import build_info, config_context, get_config, set_config
+from hornbeam.native.cross_validation import cv
+from hornbeam.native.matrix import DMatrix, QuantileDMatrix
+from hornbeam.native.training import train
+from hornbeam.plotting import (
+    plot_importance,
+    plot_learning_curve,
+    plot_partial_dependence,
+    plot_shap_summary,
+    plot_tree,
+    plot_waterfall,
+    to_graphviz,
+)
+
+__version__: str
+__all__ = [
+    "Booster",
+    "DMatrix",
+    "DataError",
+    "HornbeamError",
+    "ModelError",
+    "ParameterError",
+    "QuantileDMatrix",
+    "XGBClassifier",
+    "XGBModel",
+    "XGBRanker",
+    "XGBRegressor",
+    "build_info",
+    "config_context",
+    "cv",
+    "get_config",
+    "partial_dependence",
+    "plot_importance",
+    "plot_learning_curve",
+    "plot_partial_dependence",
+    "plot_shap_summary",
+    "plot_tree",
+    "plot_waterfall",
+    "set_config",
+    "shap_values",
+    "to_graphviz",
+    "train",
+]

@@ -1,0 +1,157 @@
+"""An estimator's parameters: the named ones, and any other of Hornbeam's as a keyword."""
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Self, TypeVar
+
+import numpy as np
+from sklearn.base import BaseEstimator
+
+from hornbeam.params.parsing import is_parameter
+
+Init = TypeVar("Init", bound=Callable[..., None])
+
+# The estimators' own parameters, which are no part of `Params`.
+OWN_PARAMETERS = (
+    "n_estimators",
+    "early_stopping_rounds",
+    "validation_fraction",
+    "callbacks",
+    "missing",
+    "feature_types",
+    "enable_categorical",
+    "importance_type",
+)
+
+
+class Parameters(BaseEstimator):
+    """None leaves a parameter at its default. Values are checked by `fit`, not here."""
+
+    objective: Any
+    n_estimators: int | None
+    early_stopping_rounds: int | None
+    validation_fraction: float | None
+    eval_metric: Any
+    callbacks: Sequence[Any] | None
+    class_weight: Any
+    missing: float
+    feature_types: Sequence[str] | None
+    importance_type: str | None
+    random_state: Any
+    n_jobs: int | None
+
+    def __init__(
+        self,
+        *,
+        max_depth: int | None = None,
+        max_leaves: int | None = None,
+        max_bin: int | None = None,
+        grow_policy: str | None = None,
+        learning_rate: float | None = None,
+        n_estimators: int | None = None,
+        verbosity: int | None = None,
+        objective: str | Callable[..., Any] | None = None,
+        booster: str | None = None,
+        tree_method: str | None = None,
+        n_jobs: int | None = None,
+        gamma: float | None = None,
+        min_child_weight: float | None = None,
+        max_delta_step: float | None = None,
+        subsample: float | None = None,
+        sampling_method: str | None = None,
+        colsample_bytree: float | None = None,
+        colsample_bylevel: float | None = None,
+        colsample_bynode: float | None = None,
+        reg_alpha: float | None = None,
+        reg_lambda: float | None = None,
+        scale_pos_weight: float | None = None,
+        base_score: float | Sequence[float] | None = None,
+        random_state: int | np.random.RandomState | np.random.Generator | None = None,
+        missing: float = np.nan,
+        num_parallel_tree: int | None = None,
+        monotone_constraints: Mapping[str, int] | Sequence[int] | str | None = None,
+        interaction_constraints: Sequence[Sequence[str | int]] | str | None = None,
+        importance_type: str | None = None,
+        device: str | None = None,
+        validate_parameters: bool | None = None,
+        enable_categorical: bool = True,
+        feature_types: Sequence[str] | None = None,
+        feature_weights: Any = None,
+        max_cat_to_onehot: int | None = None,
+        max_cat_threshold: int | None = None,
+        multi_strategy: str | None = None,
+        eval_metric: Any = None,
+        early_stopping_rounds: int | None = None,
+        callbacks: Sequence[Any] | None = None,
+        validation_fraction: float | None = None,
+        class_weight: Mapping[Any, float] | str | None = None,
+        min_child_samples: int | None = None,
+        cat_smooth: float | None = None,
+        **kwargs: Any,
+    ) -> None:
+        given = locals()
+        for name in parameter_names(Parameters):
+            setattr(self, name, given[name])
+        if kwargs:
+            self.kwargs = kwargs
+
+    @classmethod
+    def _get_param_names(cls) -> list[str]:
+        return list(parameter_names(cls))
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        return {**super().get_params(deep), **vars(self).get("kwargs", {})}
+
+    def set_params(self, **params: Any) -> Self:
+        named = parameter_names(type(self))
+        others = {k: v for k, v in params.items() if k.partition("__")[0] not in named}
+        if others:
+            self.kwargs = vars(self).get("kwargs", {}) | others
+        super().set_params(**{k: v for k, v in params.items() if k not in others})
+        return self
+
+    def __getattr__(self, name: str) -> Any:
+        """A parameter that was given as a keyword reads like the named ones."""
+        if name in vars(self).get("kwargs", ()):
+            return self.kwargs[name]
+        return object.__getattribute__(self, name)  # raises the error that led here
+
+    def get_xgb_params(self) -> dict[str, Any]:
+        """The parameters as `train` takes them, without those that only an estimator has."""
+        named = sorted({*parameter_names(Parameters), *parameter_names(type(self))})
+        names = [name for name in named if is_parameter(name)]
+        params = {name: getattr(self, name) for name in names} | vars(self).get("kwargs", {})
+        if isinstance(self.random_state, np.random.RandomState | np.random.Generator):
+            params["random_state"] = int.from_bytes(self.random_state.bytes(4))
+        if isinstance(self.eval_metric, list | tuple):
+            params["eval_metric"] = [each for each in self.eval_metric if not callable(each)]
+        return {name: value for name, value in params.items() if not callable(value)}
+
+    def get_num_boosting_rounds(self) -> int:
+        return 100 if self.n_estimators is None else self.n_estimators
+
+
+def _find_parameter_names(cls: type) -> tuple[str, ...]:
+    """The constructor's, and through its `**kwargs` those of the constructors above it."""
+    names: set[str] = set()
+    for ancestor in cls.__mro__:
+        if "__init__" in vars(ancestor):
+            found = list(inspect.signature(vars(ancestor)["__init__"]).parameters.values())[1:]
+            names |= {p.name for p in found if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
+            if not any(p.kind == p.VAR_KEYWORD for p in found):
+                break
+    return tuple(sorted(names))
+
+
+parameter_names: Callable[[type], tuple[str, ...]] = functools.cache(_find_parameter_names)
+
+
+def shows_all_parameters(init: Init) -> Init:
+    """Spell out `**kwargs` in a constructor's signature, for `help`, completion and `repr`."""
+    signature = inspect.signature(init)
+    *own, rest = signature.parameters.values()
+    inherited = inspect.signature(Parameters.__init__).parameters.values()
+    passed_on = [p for p in inherited if p.name not in signature.parameters]
+    vars(init)["__signature__"] = signature.replace(parameters=[*own, *passed_on, rest])
+    return init

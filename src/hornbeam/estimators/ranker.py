@@ -1,0 +1,122 @@
+"""The ranker."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hornbeam.errors import DataError, ParameterError
+from hornbeam.estimators.fitting import Sample, evaluation_samples
+from hornbeam.estimators.functions import native_metric
+from hornbeam.estimators.model import IterationRange, XGBModel, refuse_classifier
+from hornbeam.estimators.parameters import shows_all_parameters
+from hornbeam.model import Model
+from hornbeam.native.matrix import DMatrix
+from hornbeam.native.serving import squeezed
+from hornbeam.params import Params
+
+
+class XGBRanker(XGBModel):
+    """LambdaMART. Queries come as `qid`, in any row order, as `group` sizes, or as a column of a
+    frame that is named "qid" (which suits scikit-learn's searches)."""
+
+    _default_objective = "rank:ndcg"
+
+    @shows_all_parameters
+    def __init__(
+        self, *, objective: str | Callable[..., Any] | None = "rank:ndcg", **kwargs: Any
+    ) -> None:
+        super().__init__(objective=objective, **kwargs)
+
+    def fit(  # type: ignore[override]
+        self,
+        X: Any,
+        y: Any,
+        *,
+        group: Any = None,
+        qid: Any = None,
+        sample_weight: Any = None,
+        base_margin: Any = None,
+        eval_set: Any = None,
+        eval_group: Any = None,
+        eval_qid: Any = None,
+        verbose: bool | int | None = True,
+        xgb_model: Any = None,
+        sample_weight_eval_set: Any = None,
+        base_margin_eval_set: Any = None,
+        feature_weights: Any = None,
+    ) -> Self:
+        """As `XGBModel.fit`. Weights are per query, or per row."""
+        evals = evaluation_samples(
+            eval_set,
+            sample_weight_eval_set=sample_weight_eval_set,
+            base_margin_eval_set=base_margin_eval_set,
+            eval_group=eval_group,
+            eval_qid=eval_qid,
+        )
+        sample = _with_queries(Sample(X, y, sample_weight, base_margin, group, qid))
+        evals = list(map(_with_queries, evals))
+        return self._fit(sample, evals, verbose, xgb_model, feature_weights)
+
+    def _fitted_params(self, params: Params, dtrain: DMatrix) -> Params:
+        if not params.objective.startswith("rank:"):
+            raise ParameterError(f"a ranker needs a rank:* objective, not {params.objective!r}")
+        return params
+
+    def _check_kind(self, model: Model) -> None:
+        refuse_classifier(self, model)
+
+    def predict(
+        self,
+        X: Any,
+        *,
+        output_margin: bool = False,
+        validate_features: bool = True,
+        base_margin: Any = None,
+        iteration_range: IterationRange = None,
+    ) -> NDArray[Any]:
+        """Scores: within a query, the row with the higher one ranks first."""
+        return super().predict(
+            _split_qid(X)[0],
+            output_margin=output_margin,
+            validate_features=validate_features,
+            base_margin=base_margin,
+            iteration_range=iteration_range,
+        )
+
+    def apply(self, X: Any, iteration_range: IterationRange = None) -> NDArray[np.int32]:
+        return super().apply(_split_qid(X)[0], iteration_range)
+
+    def score(self, X: Any, y: Any, *, group: Any = None, qid: Any = None) -> float:
+        """The last of `eval_metric`, or else the objective's own metric."""
+        from hornbeam.native.scoring import custom_scores, score
+
+        serving = self.get_booster().serving()
+        sample = _with_queries(Sample(X, y, group=group, qid=qid))
+        matrix = self._read(sample, serving.model.schema, None)
+        margin = serving.margin(matrix, threads=serving.model.params.nthread)
+        if metric := native_metric(self.eval_metric):
+            return custom_scores(metric, squeezed(margin), matrix).popitem()[1]
+        params = dataclasses.replace(serving.model.params, disable_default_eval_metric=False)
+        return score(params, margin, matrix.targets).popitem()[1]
+
+
+def _split_qid(X: Any) -> tuple[Any, Any]:
+    if "qid" not in list(getattr(X, "column_names", getattr(X, "columns", ()))):
+        return X, None
+    import narwhals
+
+    frame = narwhals.from_native(X, eager_only=True)
+    return frame.drop("qid").to_native(), frame["qid"].to_native()
+
+
+def _with_queries(sample: Sample) -> Sample:
+    X, qid = _split_qid(sample.X)
+    if sum(each is not None for each in (qid, sample.qid, sample.group)) != 1:
+        raise DataError(
+            'a ranker needs each row\'s query in exactly one way: qid, group, or a column "qid" '
+            "(for evaluation sets: eval_qid or eval_group)"
+        )
+    return sample if qid is None else dataclasses.replace(sample, X=X, qid=qid)

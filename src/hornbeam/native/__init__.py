@@ -1,0 +1,1 @@
+"""XGBoost's native interface: DMatrix, Booster, train, cv and callbacks."""

@@ -1,0 +1,234 @@
+"""What runs between rounds. Each callback starts afresh in `before_training`."""
+
+import math
+import os
+import pickle
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+from hornbeam.errors import ModelError, ParameterError
+
+# Per evaluation set and metric, each round's score; in `cv`, its mean and standard deviation.
+EvalsLog: TypeAlias = dict[str, dict[str, list[Any]]]
+
+
+class History(EvalsLog):
+    """An `EvalsLog` that also knows which way each metric improves."""
+
+    def __init__(self, probe: Callable[[str, str], bool | None] | None = None) -> None:
+        super().__init__()
+        self.directions: dict[str, bool | None] = {}
+        self._probe = probe
+
+    def is_maximized(self, data: str, metric: str) -> bool | None:
+        known = self.directions.get(metric)
+        return self._probe(data, metric) if known is None and self._probe else known
+
+    def __reduce__(self) -> Any:
+        return dict, (dict(self),)
+
+
+class TrainingCallback:
+    """Override any of these. Returning True from either of the last two ends training."""
+
+    EvalsLog: TypeAlias = EvalsLog
+
+    def before_training(self, model: Any) -> Any:
+        return model
+
+    def after_training(self, model: Any) -> Any:
+        return model
+
+    def before_iteration(self, model: Any, epoch: int, evals_log: EvalsLog) -> bool:
+        return False
+
+    def after_iteration(self, model: Any, epoch: int, evals_log: EvalsLog) -> bool:
+        return False
+
+
+def _positive(name: str, value: Any) -> int:
+    if isinstance(value, str) or not 1 <= value < math.inf or value != int(value):
+        raise ParameterError(f"{name} must be a positive integer, not {value!r}")
+    return int(value)
+
+
+class EarlyStopping(TrainingCallback):
+    """Stop after `rounds` rounds in which a metric has not improved by more than `min_delta`.
+
+    It watches the last metric of the last evaluation set, unless told which. The model keeps its
+    later rounds but predicts without them; `save_best` removes them.
+    """
+
+    def __init__(
+        self,
+        *,
+        rounds: int,
+        metric_name: str | None = None,
+        data_name: str | None = None,
+        maximize: bool | None = None,
+        save_best: bool = False,
+        min_delta: float = 0.0,
+    ) -> None:
+        if not min_delta >= 0:
+            raise ParameterError(f"min_delta must be 0 or more, not {min_delta!r}")
+        self.rounds = _positive("the rounds of early stopping", rounds)
+        self.metric_name, self.data = metric_name, data_name
+        self.maximize, self.save_best, self.min_delta = maximize, save_best, min_delta
+        self._restart(0)
+
+    def _restart(self, starting_round: int) -> None:
+        self.starting_round = starting_round
+        self.current_rounds = 0
+        self._watched: tuple[str, str] | None = None
+        self._sign, self._best = 1.0, math.nan
+
+    def before_training(self, model: Any) -> Any:
+        self._restart(model.num_boosted_rounds())
+        return model
+
+    def _choose(self, log: EvalsLog) -> tuple[str, str]:
+        if not log:
+            raise ParameterError("early stopping needs an evaluation set and a metric to watch")
+        data = self.data or list(log)[-1]
+        if data not in log:
+            raise ParameterError(f"no evaluation set is named {data!r}; there are {list(log)}")
+        metric = self.metric_name or list(log[data])[-1]
+        if metric not in log[data]:
+            raise ParameterError(f"no metric is named {metric!r}; there are {list(log[data])}")
+        maximize = self.maximize
+        if maximize is None and isinstance(log, History):
+            maximize = log.is_maximized(data, metric)
+        if maximize is None:
+            raise ParameterError(
+                f"is more of {metric!r} better? Say so with maximize=True or False, "
+                "in train or cv, or in callback.EarlyStopping"
+            )
+        self._sign = 1.0 if maximize else -1.0
+        return data, metric
+
+    def after_iteration(self, model: Any, epoch: int, evals_log: EvalsLog) -> bool:
+        if self._watched is None:
+            self._watched = self._choose(evals_log)
+        score = evals_log[self._watched[0]][self._watched[1]][-1]
+        if type(score) is tuple:
+            score = score[0]
+        merit = self._sign * score
+        if merit - self.min_delta > self._best or (self._best != self._best and merit == merit):
+            self._best, self.current_rounds = merit, 0
+            model.best_iteration, model.best_score = self.starting_round + epoch, score
+            return False
+        self.current_rounds += 1
+        return self.current_rounds >= self.rounds
+
+    def after_training(self, model: Any) -> Any:
+        if self._watched is not None and math.isnan(self._best):
+            data, metric = self._watched
+            raise ParameterError(f"early stopping cannot use {metric!r}: it is NaN on {data!r}")
+        if self.save_best and self._watched is not None:
+            return model[: model.best_iteration + 1]
+        return model
+
+
+def _print(line: str) -> None:
+    print(line, end="", flush=True)
+
+
+class EvaluationMonitor(TrainingCallback):
+    """Log the scores of every `period`th round, and of the last."""
+
+    def __init__(
+        self,
+        rank: int = 0,
+        period: int = 1,
+        show_stdv: bool = False,
+        logger: Callable[[str], None] = _print,
+    ) -> None:
+        self.printer_rank, self.show_stdv, self.logger = rank, show_stdv, logger
+        self.period = _positive("the logging period", period)
+        self._unlogged: tuple[int, EvalsLog] | None = None
+
+    def before_training(self, model: Any) -> Any:
+        self._unlogged = None
+        return model
+
+    def _log(self, epoch: int, evals_log: EvalsLog) -> None:
+        line = f"[{epoch}]"
+        for data, metrics in evals_log.items():
+            for metric, scores in metrics.items():
+                mean, spread = scores[-1] if type(scores[-1]) is tuple else (scores[-1], None)
+                line += f"\t{data}-{metric}:{mean:.5f}"
+                if self.show_stdv and spread is not None:
+                    line += f"+{spread:.5f}"
+        self._unlogged = None
+        self.logger(line + "\n")
+
+    def after_iteration(self, model: Any, epoch: int, evals_log: EvalsLog) -> bool:
+        if evals_log:
+            self._unlogged = epoch, evals_log
+            if epoch % self.period == 0:
+                self._log(epoch, evals_log)
+        return False
+
+    def after_training(self, model: Any) -> Any:
+        if self._unlogged is not None:
+            self._log(*self._unlogged)
+        return model
+
+
+class LearningRateScheduler(TrainingCallback):
+    """After round `epoch`, set the rate to `learning_rates[epoch]` or `learning_rates(epoch)`."""
+
+    def __init__(self, learning_rates: Callable[[int], float] | Sequence[float]) -> None:
+        if not callable(learning_rates) and not hasattr(learning_rates, "__getitem__"):
+            raise TypeError("learning_rates must be a function of the round, or a sequence")
+        self.learning_rates = learning_rates
+
+    def after_iteration(self, model: Any, epoch: int, evals_log: EvalsLog) -> bool:
+        rates = self.learning_rates
+        if not callable(rates) and epoch >= len(rates):
+            raise ParameterError(
+                f"learning_rates has {len(rates)} rates, but there are more rounds"
+            )
+        model.set_param("learning_rate", rates(epoch) if callable(rates) else rates[epoch])
+        return False
+
+
+class TrainingCheckPoint(TrainingCallback):
+    """Save the model every `interval` rounds as `directory/name_ROUND.ubj`, or as a pickle.
+
+    A model that XGBoost's format cannot hold is saved as *.hornbeam.
+    """
+
+    default_format = "ubj"
+
+    def __init__(
+        self,
+        directory: str | os.PathLike[str],
+        name: str = "model",
+        as_pickle: bool = False,
+        interval: int = 100,
+    ) -> None:
+        self.directory, self.name, self.as_pickle = directory, name, as_pickle
+        self.interval = _positive("interval", interval)
+
+    def before_training(self, model: Any) -> Any:
+        os.makedirs(self.directory, exist_ok=True)
+        return model
+
+    def after_iteration(self, model: Any, epoch: int, evals_log: EvalsLog) -> bool:
+        if epoch and epoch % self.interval == 0:
+            stem = f"{self.name}_{model.num_boosted_rounds() - 1}"
+            self._save(model, os.path.join(self.directory, stem))
+        return False
+
+    def _save(self, model: Any, stem: str) -> None:
+        from hornbeam.formats.atomic import replacing
+
+        if self.as_pickle:
+            with replacing(f"{stem}.pkl") as temporary:
+                temporary.write_bytes(pickle.dumps(model))
+            return
+        try:
+            model.save_model(f"{stem}.{self.default_format}")
+        except ModelError:
+            model.save_model(f"{stem}.hornbeam")

@@ -1,0 +1,187 @@
+"""`cv`: a model per fold, trained in step. The data is binned once for all of them."""
+
+import contextlib
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hornbeam.native.booster import Booster, frame_if_possible
+from hornbeam.native.callbacks import History
+from hornbeam.native.folds import Fold, make_folds
+from hornbeam.native.matrix import DMatrix
+from hornbeam.native.rounds import RoundLoop
+from hornbeam.native.scoring import CustomMetric
+from hornbeam.native.session import CustomObjective, Score, Session
+from hornbeam.native.state import ParamsLike
+from hornbeam.native.training import fit_to_classes
+
+
+class CrossValidation(NamedTuple):
+    """What `cv(..., return_models=True)` gives."""
+
+    history: Any  # what `cv` gives otherwise
+    models: list[Booster]
+    predictions: NDArray[np.float64]  # by the models that did not train on the row; else NaN
+    folds: list[Fold]
+
+
+class FoldModel(NamedTuple):
+    bst: Booster
+    dtrain: DMatrix
+    dtest: DMatrix
+
+
+class FoldModels:
+    """The `model` that callbacks get in `cv`: what is set on it is set on every fold."""
+
+    def __init__(self, cvfolds: list[FoldModel]) -> None:
+        self.cvfolds = cvfolds
+
+    def set_param(self, params: ParamsLike | str, value: Any = None) -> None:
+        for fold in self.cvfolds:
+            fold.bst.set_param(params, value)
+
+    def set_attr(self, **kwargs: Any) -> None:
+        for fold in self.cvfolds:
+            fold.bst.set_attr(**kwargs)
+
+    def attr(self, key: str) -> str | None:
+        return self.cvfolds[0].bst.attr(key)
+
+    def num_boosted_rounds(self) -> int:
+        return self.cvfolds[0].bst.num_boosted_rounds()
+
+    @property
+    def best_iteration(self) -> int:
+        return self.cvfolds[0].bst.best_iteration
+
+    @best_iteration.setter
+    def best_iteration(self, iteration: int) -> None:
+        self.set_attr(best_iteration=iteration)
+
+    @property
+    def best_score(self) -> float:
+        return self.cvfolds[0].bst.best_score
+
+    @best_score.setter
+    def best_score(self, score: float) -> None:
+        self.set_attr(best_score=score)
+
+    def __getitem__(self, rounds: Any) -> "FoldModels":
+        return FoldModels([fold._replace(bst=fold.bst[rounds]) for fold in self.cvfolds])
+
+
+def cv(
+    params: ParamsLike,
+    dtrain: DMatrix,
+    num_boost_round: int = 10,
+    nfold: int = 3,
+    *,
+    stratified: bool = False,
+    folds: Any = None,
+    metrics: str | Sequence[str] = (),
+    obj: CustomObjective | None = None,
+    maximize: bool | None = None,
+    early_stopping_rounds: int | None = None,
+    fpreproc: Callable[[DMatrix, DMatrix, dict[str, Any]], Any] | None = None,
+    as_pandas: bool = True,
+    verbose_eval: bool | int | None = None,
+    show_stdv: bool = True,
+    seed: int = 0,
+    callbacks: Sequence[Any] | None = None,
+    shuffle: bool = True,
+    custom_metric: CustomMetric | None = None,
+    return_models: bool = False,
+) -> Any:
+    """Each round's scores over the folds, in columns such as "test-rmse-mean" and "test-rmse-std".
+
+    `folds` is a scikit-learn splitter, or pairs of training and test rows. With `return_models`
+    the result is a `CrossValidation`, which adds the models and their out-of-fold predictions.
+    """
+    if not isinstance(dtrain, DMatrix):
+        raise TypeError(f"cv takes a DMatrix, not {type(dtrain).__name__}")
+    loop = RoundLoop(
+        num_boost_round, callbacks, verbose_eval, early_stopping_rounds, maximize, show_stdv
+    )
+    rows = make_folds(dtrain.targets, nfold, stratified, folds, shuffle, seed)
+    models = FoldModels([_fold_model(params, metrics, dtrain, fold, fpreproc) for fold in rows])
+    history = _train_in_step(loop, models, obj, custom_metric)
+    models = loop.finish(models)
+    best = getattr(models, "best_iteration", None) if loop.stopped_early else None
+    columns = {
+        f"{data}-{metric}-{name}": [
+            pair[part] for pair in pairs[: None if best is None else best + 1]
+        ]
+        for data, scores in history.items()
+        for metric, pairs in scores.items()
+        for part, name in enumerate(("mean", "std"))
+    }
+    table = frame_if_possible(columns, as_pandas)
+    if not return_models:
+        return table
+    predictions = _out_of_fold(models, rows, dtrain.num_row())
+    return CrossValidation(table, [fold.bst for fold in models.cvfolds], predictions, rows)
+
+
+def _fold_model(
+    params: ParamsLike, metrics: str | Sequence[str], whole: DMatrix, rows: Fold, prepare: Any
+) -> FoldModel:
+    dtrain, dtest = map(whole.subset, rows)
+    if prepare is not None:
+        given = params if isinstance(params, Mapping) else Booster(params)._params.changed()
+        dtrain, dtest, params = prepare(dtrain, dtest, dict(given))
+    booster = Booster(params)
+    booster.set_param("eval_metric", metrics or None)
+    fit_to_classes(booster, params, dtrain)
+    return FoldModel(booster, dtrain, dtest)
+
+
+def _train_in_step(
+    loop: RoundLoop,
+    models: FoldModels,
+    objective: CustomObjective | None,
+    metric: CustomMetric | None,
+) -> History:
+    boosters = [fold.bst for fold in models.cvfolds]
+
+    def boost() -> None:
+        for booster in boosters:
+            booster._advance(objective)
+
+    with contextlib.ExitStack() as stack:
+        sessions = [
+            stack.enter_context(
+                booster._open(fit, [(fit, "train"), (test, "test")], objective is not None, metric)
+            )
+            for booster, fit, test in models.cvfolds
+        ]
+        history = History(sessions[0].direction)
+        loop.run(models, boost, lambda: _pooled(sessions), history)
+    for booster in boosters:
+        booster.reset()
+    return history
+
+
+def _pooled(sessions: list[Session]) -> list[Score]:
+    pooled: list[Score] = []
+    for scores in zip(*[session.evaluate() for session in sessions], strict=True):
+        values = [score[2] for score in scores]
+        mean = sum(values) / len(values)
+        spread = math.dist(values, [mean] * len(values)) / math.sqrt(len(values))
+        data, metric, _, maximize = scores[0]
+        pooled.append((data, metric, (mean, spread), maximize))
+    return pooled
+
+
+def _out_of_fold(models: FoldModels, folds: list[Fold], rows: int) -> NDArray[np.float64]:
+    """A row that several folds hold out gets the mean of their predictions."""
+    parts = [fold.bst.predict(fold.dtest, strict_shape=True) for fold in models.cvfolds]
+    total, count = np.zeros((rows, parts[0].shape[1])), np.zeros((rows, 1))
+    for part, (_, held) in zip(parts, folds, strict=True):
+        np.add.at(total, held, part)
+        np.add.at(count, held, 1)
+    mean = total / np.where(count, count, np.nan)
+    return mean[:, 0] if mean.shape[1] == 1 else mean

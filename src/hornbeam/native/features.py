@@ -1,0 +1,41 @@
+"""XGBoost's `feature_names` and `feature_types`, as views of a schema."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+from hornbeam.data.schema import Schema
+from hornbeam.errors import DataError
+
+
+def names_of(schema: Schema) -> list[str] | None:
+    return None if schema.names is None else list(schema.names)
+
+
+def renamed(schema: Schema, names: Sequence[str] | None) -> Schema:
+    if names is None:
+        return dataclasses.replace(schema, names=None)
+    given = tuple(map(str, names))
+    if isinstance(names, str) or len(given) != schema.width:
+        raise DataError(f"feature_names must be a list of {schema.width} names, one per feature")
+    if len(set(given)) < len(given):
+        repeated = next(name for name in given if given.count(name) > 1)
+        raise DataError(f"feature_names holds {repeated!r} more than once")
+    return dataclasses.replace(schema, names=given)
+
+
+def types_of(schema: Schema) -> list[str] | None:
+    if schema.names is None and not schema.columns:
+        return None
+    return ["c" if schema.is_categorical(f) else "float" for f in range(schema.width)]
+
+
+def has_types(schema: Schema, types: Sequence[str]) -> bool:
+    """Whether the types, one for all features or one each, mark the schema's own categories."""
+    each = [types] * schema.width if isinstance(types, str) else list(types)
+    return [kind == "c" for kind in each] == list(map(schema.is_categorical, range(schema.width)))
+
+
+def categories_of(schema: Schema) -> dict[str, list[Any]]:
+    features = filter(schema.is_categorical, sorted(schema.columns))
+    return {schema.name(f): list(schema.columns[f].categories) for f in features}

@@ -1,0 +1,382 @@
+"""DMatrix: features with their labels, weights and margins."""
+
+import dataclasses
+import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from hornbeam.data.classes import decode_classes, encode_classes
+from hornbeam.data.ingest import infer, recode
+from hornbeam.data.schema import Schema
+from hornbeam.data.table import SparseTable, Table
+from hornbeam.data.targets import Targets, make_targets
+from hornbeam.errors import DataError, ParameterError
+from hornbeam.native import features, matrix_files
+from hornbeam.native.config import configured
+from hornbeam.native.labels import Classes, is_text, read_classes
+from hornbeam.params import Params, parse
+
+if TYPE_CHECKING:
+    from hornbeam.training.dataset import Dataset
+
+
+_FLOAT_FIELDS = {
+    "label": "label",
+    "weight": "weight",
+    "base_margin": "base_margin",
+    "label_lower_bound": "lower_bound",
+    "label_upper_bound": "upper_bound",
+}
+# A QuantileDMatrix copies data up to this many cells, and refers to anything larger.
+_CHEAP_TO_COPY = 1 << 18
+
+
+class DMatrix:
+    """A snapshot of a table, with what is known about its rows. It keeps its bins between fits.
+
+    `data` is an array, a frame, a sparse matrix, or the name of a LIBSVM or CSV file.
+    """
+
+    schema: Schema
+    targets: Targets
+    classes: Classes | None = None  # set when the labels are codes for these
+    feature_weights: tuple[float, ...] | None = None
+    max_bin: int | None = None
+    _table: Table | None  # None in a subset, whose dataset makes it when asked
+    _dataset: "Dataset | None" = None
+
+    def __init__(
+        self,
+        data: Any,
+        label: Any = None,
+        *,
+        weight: Any = None,
+        base_margin: Any = None,
+        missing: float | None = None,
+        silent: bool = False,
+        feature_names: Sequence[str] | None = None,
+        feature_types: Sequence[str] | None = None,
+        nthread: int | None = None,
+        group: Any = None,
+        qid: Any = None,
+        label_lower_bound: Any = None,
+        label_upper_bound: Any = None,
+        feature_weights: Any = None,
+        enable_categorical: bool = True,
+        data_split_mode: int = 0,
+    ) -> None:
+        if data_split_mode:
+            raise ParameterError("data_split_mode must be 0: Hornbeam splits data by row only")
+        self._read(data, np.nan if missing is None else missing, feature_names, feature_types)
+        self.set_info(
+            label=label,
+            weight=weight,
+            base_margin=base_margin,
+            group=group,
+            qid=qid,
+            label_lower_bound=label_lower_bound,
+            label_upper_bound=label_upper_bound,
+            feature_weights=feature_weights,
+        )
+
+    def _read(self, data: Any, missing: float, names: Any, types: Any) -> None:
+        fields: dict[str, Any] = {}
+        if isinstance(data, str | os.PathLike):
+            path, options = matrix_files.locate(data)
+            if options["format"] == "binary":
+                self.schema, self._table, fields, extra = matrix_files.read_binary(path)
+                self.targets = make_targets(self._table.rows, **fields)
+                self.classes = extra["classes"] and tuple(extra["classes"])
+                self.set_info(feature_names=names, feature_weights=extra["feature_weights"])
+                return
+            data, fields = matrix_files.read_text(path, options)
+        self.schema, table = infer(data, missing=missing, feature_names=names, feature_types=types)
+        self._table = self._kept(table)
+        self.targets = make_targets(table.rows, **fields)
+
+    def _kept(self, table: Table) -> Table:
+        return table.copy()
+
+    @classmethod
+    def from_parts(
+        cls, schema: Schema, table: Table, targets: Targets, classes: Classes | None = None
+    ) -> Self:
+        """Around data that has been read already. Nothing is copied."""
+        matrix = cls.__new__(cls)
+        matrix.schema, matrix._table, matrix.targets = schema, table, targets
+        matrix.classes = classes
+        return matrix
+
+    @property
+    def table(self) -> Table:
+        return self.dataset().table if self._table is None else self._table
+
+    def dataset(self) -> "Dataset":
+        """What the trainer takes. It is the same object until this matrix changes."""
+        from hornbeam.training.dataset import Dataset
+
+        if self._dataset is None:
+            self._dataset = Dataset(self.schema, self.table, self.targets)
+        elif self._dataset.targets is not self.targets:
+            self._dataset = self._dataset.with_targets(self.targets)
+        return self._dataset
+
+    def table_in(self, schema: Schema, validate_features: bool = True) -> Table:
+        """The features as a model with this schema reads them."""
+        if schema is self.schema:
+            return self.table
+        return recode(self.table, self.schema, schema, validate_features=validate_features)
+
+    __hornbeam_table__ = table_in
+
+    def targets_in(self, classes: Classes | None) -> Targets:
+        """The targets, with labels as codes for a model's classes."""
+        codes = self.targets.label
+        if codes is None or classes is None or classes == self.classes:
+            return self.targets
+        if self.classes is not None:
+            labels = decode_classes(codes.ravel().astype(np.int64), self.classes)
+        elif set(np.unique(codes).tolist()) <= set(classes):
+            labels = codes.ravel()
+        else:
+            return self.targets  # they are codes already, as XGBoost has them
+        recoded = np.asarray(encode_classes(labels, classes), np.float64).reshape(codes.shape)
+        return dataclasses.replace(self.targets, label=recoded)
+
+    def subset(self, rows: NDArray[np.int64]) -> "DMatrix":
+        """Some of the rows, sharing this matrix's cuts and bins."""
+        part = self._emptied()
+        part._dataset = self.dataset().take(rows)
+        part.targets = part._dataset.targets
+        return part
+
+    def slice(self, rindex: ArrayLike, allow_groups: bool = False) -> "DMatrix":
+        """A new matrix of the given rows. Each row keeps its query."""
+        try:
+            index = np.asarray(rindex)
+            rows = np.arange(self.num_row())[index if index.size else []].ravel()
+        except IndexError as error:
+            raise DataError(f"cannot slice a DMatrix of {self.num_row()} rows: {error}") from None
+        part = self._emptied()
+        part._table, part.targets = self.table.take(rows), self.targets.take(rows)
+        return part
+
+    def _emptied(self) -> "DMatrix":
+        part = DMatrix.__new__(DMatrix)
+        part.schema, part.classes, part._table = self.schema, self.classes, None
+        part.feature_weights, part.max_bin = self.feature_weights, self.max_bin
+        return part
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_table": self.table, "_dataset": None}
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.num_row():,} rows, {self.num_col():,} features)"
+
+    def save_binary(self, fname: str | os.PathLike[str], silent: bool = True) -> None:
+        """Write a file that `DMatrix(fname)` opens. XGBoost cannot read it."""
+        extra = {"classes": self.classes, "feature_weights": self.feature_weights}
+        matrix_files.write_binary(fname, self.schema, self.table, self.targets, extra)
+
+    def set_info(
+        self,
+        *,
+        label: Any = None,
+        weight: Any = None,
+        base_margin: Any = None,
+        group: Any = None,
+        qid: Any = None,
+        label_lower_bound: Any = None,
+        label_upper_bound: Any = None,
+        feature_names: Sequence[str] | None = None,
+        feature_types: Sequence[str] | None = None,
+        feature_weights: Any = None,
+    ) -> None:
+        """Replace whatever is given. Labels that are text become class codes."""
+        classes = self.classes
+        if label is not None:
+            classes, label = read_classes(label) if is_text(label) else (None, label)
+        self.targets = _updated(
+            self.targets,
+            label=label,
+            weight=weight,
+            base_margin=base_margin,
+            group=group,
+            qid=qid,
+            lower_bound=label_lower_bound,
+            upper_bound=label_upper_bound,
+        )
+        self.classes = classes
+        if feature_names is not None:
+            self.feature_names = feature_names
+        if feature_types is not None:
+            self.feature_types = feature_types
+        if feature_weights is not None:
+            weights = parse({"feature_weights": feature_weights}).feature_weights
+            if weights and len(weights) != self.num_col():
+                raise DataError(f"{len(weights)} feature_weights for {self.num_col()} features")
+            self.feature_weights = weights
+
+    def set_label(self, label: Any) -> None:
+        self.set_info(label=label)
+
+    def set_weight(self, weight: Any) -> None:
+        self.set_info(weight=weight)
+
+    def set_base_margin(self, margin: Any) -> None:
+        self.set_info(base_margin=margin)
+
+    def set_group(self, group: Any) -> None:
+        self.set_info(group=group)
+
+    def set_float_info(self, field: str, data: Any) -> None:
+        self.set_info(**{_known(field, [*_FLOAT_FIELDS, "feature_weights"]): data})
+
+    set_float_info_npy2d = set_float_info
+
+    def set_uint_info(self, field: str, data: Any) -> None:
+        if _known(field, ["group", "group_ptr", "qid"]) == "group_ptr":
+            field, data = "group", np.diff(data)
+        self.set_info(**{field: data})
+
+    def get_float_info(self, field: str) -> NDArray[np.float64]:
+        """A flat copy, row by row; empty if the field is not set."""
+        if field == "feature_weights":
+            return np.array(self.feature_weights or (), np.float64)
+        values = getattr(self.targets, _FLOAT_FIELDS[_known(field, _FLOAT_FIELDS)])
+        return np.zeros(0) if values is None else values.T.flatten()
+
+    def get_uint_info(self, field: str) -> NDArray[np.uint32]:
+        """For "group_ptr": the row at which each query starts, and then the number of rows."""
+        _known(field, ["group_ptr"])
+        query = self.targets.query
+        if query is None or not len(query):
+            return np.zeros(0, np.uint32)
+        starts = np.flatnonzero(np.diff(query, prepend=-1))
+        if len(starts) != query.max() + 1:
+            raise DataError("the rows of a query are not together, so there are no group sizes")
+        return np.append(starts, len(query)).astype(np.uint32)
+
+    def get_label(self) -> NDArray[np.float64]:
+        """Shaped (rows,), or (rows, targets)."""
+        label = self.targets.label
+        return self.get_float_info("label") if label is None or len(label) == 1 else label.T.copy()
+
+    def get_weight(self) -> NDArray[np.float64]:
+        return self.get_float_info("weight")
+
+    def get_base_margin(self) -> NDArray[np.float64]:
+        return self.get_float_info("base_margin")
+
+    def get_group(self) -> NDArray[np.uint32]:
+        return np.diff(self.get_uint_info("group_ptr"))
+
+    def get_data(self) -> Any:
+        """The features as a CSR matrix, without the missing ones. A category is its code."""
+        from scipy import sparse
+
+        table = self.table
+        if isinstance(table, SparseTable):
+            return sparse.csr_matrix(table.matrix, copy=True)
+        values = table.to_numpy()
+        present = ~np.isnan(values)
+        return sparse.csr_matrix((values[present], np.nonzero(present)), shape=values.shape)
+
+    def get_quantile_cut(self) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+        """Where each feature's cuts start, and the cuts."""
+        cuts = self.dataset().cuts(self.max_bin or Params.max_bin)
+        return cuts.start.copy(), cuts.values.copy()
+
+    def get_categories(self, export_to_arrow: bool = False) -> dict[str, list[Any]]:
+        """Each categorical feature's values, in order of their codes."""
+        return features.categories_of(self.schema)
+
+    def num_row(self) -> int:
+        return self.targets.rows
+
+    def num_col(self) -> int:
+        return self.schema.width
+
+    def num_nonmissing(self) -> int:
+        table = self.table
+        if not isinstance(table, SparseTable):
+            return int(np.count_nonzero(~np.isnan(table.to_numpy())))
+        absent = table.rows - np.bincount(table.feature, minlength=table.width)
+        return int(np.count_nonzero(~np.isnan(table.value)) + absent[~np.isnan(table.absent)].sum())
+
+    @property
+    def feature_names(self) -> list[str] | None:
+        return features.names_of(self.schema)
+
+    @feature_names.setter
+    def feature_names(self, names: Sequence[str] | None) -> None:
+        self._table, self._dataset = self.table, None
+        self.schema = features.renamed(self.schema, names)
+
+    @property
+    def feature_types(self) -> list[str] | None:
+        return features.types_of(self.schema)
+
+    @feature_types.setter
+    def feature_types(self, types: Sequence[str] | None) -> None:
+        schema, table = self.schema, self.table
+        if types is None or features.has_types(schema, types):
+            return
+        if schema.columns:
+            raise DataError("these columns already have kinds: give feature_types to a new DMatrix")
+        values = table.matrix if isinstance(table, SparseTable) else table.to_numpy()
+        self.schema, self._table = infer(
+            values, missing=schema.missing, feature_names=schema.names, feature_types=types
+        )
+        self._dataset = None
+
+
+class QuantileDMatrix(DMatrix):
+    """A DMatrix that is binned at once, and refers to a large table in place of copying it.
+
+    Leave such a table unchanged while the matrix is in use. With `ref` it is an evaluation set,
+    which needs no bins.
+    """
+
+    def __init__(
+        self,
+        data: Any,
+        label: Any = None,
+        *,
+        max_bin: int | None = None,
+        ref: DMatrix | None = None,
+        nthread: int | None = None,
+        max_quantile_batches: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        if ref is not None and not isinstance(ref, DMatrix):
+            raise TypeError(f"ref must be a DMatrix, not {type(ref).__name__}")
+        params = configured(parse({"max_bin": max_bin, "nthread": nthread}))
+        super().__init__(data, label, **kwargs)
+        self.ref = ref
+        self.max_bin = ref.max_bin if max_bin is None and ref is not None else params.max_bin
+        if ref is None and self.num_row():
+            self.dataset().prepare(params.max_bin, params.nthread)
+
+    def _kept(self, table: Table) -> Table:
+        return table.copy() if table.rows * table.width <= _CHEAP_TO_COPY else table
+
+
+def _known(field: str, fields: Any) -> str:
+    if field not in fields:
+        raise DataError(f"unknown field {field!r}; there are {', '.join(fields)}")
+    return field
+
+
+def _updated(targets: Targets, **given: Any) -> Targets:
+    """`targets` with the given fields in place of its own."""
+    given = {name: value for name, value in given.items() if value is not None}
+    if not given:
+        return targets
+    if "weight" in given and not given.keys() & {"group", "qid"}:
+        given["qid"] = targets.query  # a weight may be given per query
+    fields = vars(make_targets(targets.rows, **given))
+    return dataclasses.replace(targets, **{k: v for k, v in fields.items() if v is not None})

@@ -1,0 +1,77 @@
+"""A Booster's parameters as JSON, laid out so that code written for XGBoost finds its fields."""
+
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from hornbeam.errors import ParameterError
+from hornbeam.native.serving import Serving
+from hornbeam.params import SETTINGS, Params, parse
+
+_TREE_SETTINGS = (
+    *("learning_rate", "max_bin", "grow_policy", "max_depth", "max_leaves", "gamma", "reg_alpha"),
+    *("reg_lambda", "min_child_weight", "max_delta_step", "max_cat_to_onehot", "max_cat_threshold"),
+    *("subsample", "sampling_method", "colsample_bytree", "colsample_bylevel", "colsample_bynode"),
+)
+_WHEN_UNSET = {"reg_lambda": 1, "min_child_weight": 1, "max_delta_step": 0}
+
+
+def config_text(params: Params, serving: Serving | None) -> str:
+    def section(*names: str) -> dict[str, str]:
+        values = {name: getattr(params, name) for name in names}
+        return {
+            alias: str(_WHEN_UNSET[name] if value is None else value)
+            for name, value in values.items()
+            for alias in (name, *SETTINGS[name].aliases)
+        }
+
+    shape = section("num_class")
+    if serving is not None:
+        shape["base_score"] = json.dumps(serving.base_score().tolist())
+        shape["num_feature"] = str(serving.model.schema.width)
+        shape["num_target"] = str(1 if serving.is_multiclass else serving.model.outputs)
+    learner = {
+        "generic_param": section("seed", "nthread", "device"),
+        "gradient_booster": {
+            "name": params.booster,
+            "gbtree_model_param": section("num_parallel_tree"),
+            "gbtree_train_param": section("tree_method"),
+            "tree_train_param": section(*_TREE_SETTINGS),
+        },
+        "learner_model_param": shape,
+        "learner_train_param": section("booster", "objective", "multi_strategy"),
+        "metrics": [{"name": name} for name in params.eval_metric],
+        "objective": {"name": params.objective},
+    }
+    # Pairs keep the integer keys that JSON's objects would turn into text.
+    exact = {
+        name: {"pairs": list(value.items())} if isinstance(value, Mapping) else value
+        for name, value in params.changed().items()
+    }
+    return json.dumps({"learner": learner, "hornbeam": exact})
+
+
+def params_from_config(text: str) -> Params:
+    """From Hornbeam's `save_config` or XGBoost's."""
+    try:
+        config = json.loads(text)
+        if "hornbeam" in config:
+            given = {
+                name: dict(value["pairs"]) if isinstance(value, dict) else value
+                for name, value in config["hornbeam"].items()
+            }
+        else:
+            given = dict(_known_fields(config["learner"]))
+            given["eval_metric"] = [metric["name"] for metric in config["learner"]["metrics"]]
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        raise ParameterError(f"this is not the text that save_config writes: {error!r}") from None
+    return parse(given)
+
+
+def _known_fields(section: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    unset = ("", "()", "[]", "4294967295")  # the last is XGBoost's largest 32-bit count
+    for name, value in section.items():
+        if isinstance(value, dict):
+            yield from _known_fields(value)
+        elif name in SETTINGS and name != "base_score" and value not in unset:
+            yield name, value

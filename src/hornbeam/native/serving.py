@@ -1,0 +1,203 @@
+"""Every kind of prediction from one unchanging model. All the faces predict through this."""
+
+import dataclasses
+import functools
+import math
+import operator
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hornbeam.data.ingest import conform
+from hornbeam.data.rows import RowReader
+from hornbeam.data.table import Table
+from hornbeam.data.targets import make_targets
+from hornbeam.errors import DataError, ParameterError
+from hornbeam.metrics.links import EXP, IDENTITY, SIGMOID, Link
+from hornbeam.model import Model
+from hornbeam.native.config import current_config
+from hornbeam.native.matrix import DMatrix
+from hornbeam.objectives import objective_for
+from hornbeam.objectives.base import Objective
+from hornbeam.predict import Predictor
+
+if TYPE_CHECKING:
+    from hornbeam.explain.shapley import Explainer
+
+Floats = NDArray[np.float64]
+
+# Objectives whose own output is not a probability, and the one that shares their margins.
+_WITH_PROBABILITIES = {"multi:softmax": "multi:softprob", "binary:logitraw": "binary:logistic"}
+
+
+@dataclasses.dataclass(frozen=True)
+class Request:
+    """Rows read as the model reads them, and how to predict for them."""
+
+    table: Table
+    rounds: range | None
+    base_margin: Floats | None
+    threads: int
+
+
+class Serving:
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self.predictor = Predictor(model)
+        self.objective = objective_for(model.params)
+        self.transform_one = _one_at_a_time(self.objective.transform)
+        self.reader = RowReader(model.schema)
+        self.is_multiclass = model.params.objective.startswith("multi:")
+
+    @functools.cached_property
+    def explainer(self) -> "Explainer":
+        from hornbeam.explain.shapley import Explainer
+
+        return Explainer(self.model)
+
+    def rounds(self, iteration_range: Any) -> range | None:
+        """The half-open range; an end of 0 is the best round, or else the last."""
+        if iteration_range is None:
+            return None
+        try:
+            start, stop = map(operator.index, iteration_range)
+        except (TypeError, ValueError):
+            raise ParameterError(
+                f"iteration_range must be two integers, not {iteration_range!r}"
+            ) from None
+        if start == stop == 0:
+            return None
+        total, best = self.model.forest.rounds, self.model.default_rounds.stop
+        stop = stop or (best if start < best else total)
+        if not 0 <= start <= stop <= total:
+            raise ParameterError(
+                f"iteration_range {iteration_range} is outside the model's {total} rounds"
+            )
+        return range(start, stop)
+
+    def request(
+        self,
+        data: Any,
+        iteration_range: Any = None,
+        base_margin: Any = None,
+        validate_features: bool = True,
+        missing: float | None = None,
+        threads: int = 0,
+    ) -> Request:
+        """From a DMatrix or any table. With no `missing` of its own, the model's applies."""
+        schema, margin = self.model.schema, None
+        if isinstance(data, DMatrix):
+            table, margin = data.table_in(schema, validate_features), data.targets.base_margin
+        else:
+            table = conform(data, schema, missing=missing, validate_features=validate_features)
+        if base_margin is not None:
+            margin = make_targets(table.rows, base_margin=base_margin).base_margin
+        if margin is not None and len(margin) != self.model.outputs:
+            raise DataError(
+                f"base_margin has {len(margin)} values per row, "
+                f"but the model has {self.model.outputs} outputs"
+            )
+        threads = threads or current_config().nthread
+        return Request(table, self.rounds(iteration_range), margin, threads)
+
+    def margin(
+        self,
+        data: Any,
+        iteration_range: Any = None,
+        base_margin: Any = None,
+        validate_features: bool = True,
+        missing: float | None = None,
+        threads: int = 0,
+    ) -> Floats:
+        """(rows, outputs). A table of one row takes the one-row engine."""
+        shape: Any = getattr(data, "shape", ())
+        if (
+            len(shape) == 2
+            and shape[0] == 1
+            and base_margin is None
+            and (missing is None or missing != missing or missing == self.model.schema.missing)
+        ):
+            row = self.reader.read(data, validate_features)
+            return self.predictor.margin_of_row(row, self.rounds(iteration_range))[None]
+        asked = self.request(
+            data, iteration_range, base_margin, validate_features, missing, threads
+        )
+        return self.predictor.margin(asked.table, asked.rounds, asked.base_margin, asked.threads)
+
+    def leaves(self, asked: Request) -> NDArray[np.int32]:
+        """(rows, trees)"""
+        return self.predictor.leaves(asked.table, asked.rounds, asked.threads)
+
+    def contributions(self, asked: Request, approximate: bool, background: Table | None) -> Floats:
+        """(rows, outputs, features + 1)"""
+        return self.explainer.contributions(
+            asked.table, asked.rounds, asked.base_margin, asked.threads, approximate, background
+        )
+
+    def interactions(self, asked: Request) -> Floats:
+        """(rows, outputs, features + 1, features + 1)"""
+        return self.explainer.interactions(
+            asked.table, asked.rounds, asked.base_margin, asked.threads
+        )
+
+    @property
+    def is_multilabel(self) -> bool:
+        return not self.is_multiclass and self.model.outputs > 1
+
+    @functools.cached_property
+    def classes(self) -> tuple[Any, ...]:
+        """A classifier's labels; their codes, if it was trained on those."""
+        return self.model.classes or tuple(range(self.model.outputs if self.is_multiclass else 2))
+
+    @functools.cached_property
+    def _probability_link(self) -> Objective:
+        name = self.model.params.objective
+        name = _WITH_PROBABILITIES.get(name, name)
+        return objective_for(dataclasses.replace(self.model.params, objective=name))
+
+    def probabilities(self, margin: Floats) -> Floats:
+        """(rows, classes), or (rows, labels) for several labels. Overwrites the margins."""
+        chance = self._probability_link.transform(margin)
+        if chance.shape[1] > 1:
+            return chance
+        if len(self.classes) == 1:
+            return np.ones_like(chance)
+        both = np.empty((len(chance), 2))
+        both[:, 1:] = chance
+        np.subtract(1.0, chance, out=both[:, :1])
+        return both
+
+    def class_codes(self, margin: Floats) -> NDArray[np.int64]:
+        """(rows,), or (rows, labels) for several labels. Overwrites the margins."""
+        if self.is_multiclass or len(self.classes) == 1:
+            return margin.argmax(axis=1)
+        return squeezed((self._probability_link.transform(margin) > 0.5).astype(np.int64))
+
+    def base_score(self) -> Floats:
+        """The intercept on the scale on which the parameter `base_score` is given."""
+        return self.objective.base_score_of(self.model.intercept)
+
+
+def _sigmoid(margin: float) -> float:
+    return 0.0 if margin < -700 else 1 / (1 + math.exp(-margin))
+
+
+def _exponential(margin: float) -> float:
+    return math.inf if margin > 709 else math.exp(margin)
+
+
+def _one_at_a_time(link: Link) -> Callable[[float], float]:
+    """A link for a single margin. An array would cost more than walking the trees."""
+    plain: dict[Link, Callable[[float], float]] = {
+        IDENTITY: float,
+        SIGMOID: _sigmoid,
+        EXP: _exponential,
+    }
+    return plain.get(link, lambda margin: link(np.array([[margin]])).item())
+
+
+def squeezed(values: NDArray[Any]) -> NDArray[Any]:
+    """Without the second axis, that of the outputs, if there is only one."""
+    return values[:, 0] if values.ndim > 1 and values.shape[1] == 1 else values

@@ -1,0 +1,82 @@
+"""`train`: one model from one matrix."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from hornbeam.errors import DataError, ParameterError
+from hornbeam.native.booster import Booster
+from hornbeam.native.callbacks import EvalsLog, History
+from hornbeam.native.labels import class_weight_by_code
+from hornbeam.native.matrix import DMatrix
+from hornbeam.native.rounds import RoundLoop
+from hornbeam.native.scoring import CustomMetric
+from hornbeam.native.session import CustomObjective
+from hornbeam.native.state import ParamsLike
+from hornbeam.params import Params
+
+
+def train(
+    params: ParamsLike,
+    dtrain: DMatrix,
+    num_boost_round: int = 10,
+    evals: Sequence[tuple[DMatrix, str]] | None = None,
+    obj: CustomObjective | None = None,
+    *,
+    maximize: bool | None = None,
+    early_stopping_rounds: int | None = None,
+    evals_result: EvalsLog | None = None,
+    verbose_eval: bool | int | None = True,
+    xgb_model: Any = None,
+    callbacks: Sequence[Any] | None = None,
+    custom_metric: CustomMetric | None = None,
+) -> Booster:
+    """Train a Booster, from nothing or onward from `xgb_model`, which is left as it is.
+
+    `obj(margins, dtrain)` gives a gradient and a hessian. `custom_metric(predictions, matrix)`
+    gives a name and a value; with `obj` it gets margins. `evals_result` is filled with the score
+    of each round on each of `evals`.
+    """
+    evals = list(evals or ())
+    names = [name for _, name in evals]
+    if len(set(names)) < len(names):
+        raise ParameterError(f"evaluation sets need different names, not {names}")
+    loop = RoundLoop(num_boost_round, callbacks, verbose_eval, early_stopping_rounds, maximize)
+    booster = Booster(params, model_file=xgb_model)
+    earlier = booster.__hornbeam_model__().history if xgb_model is not None else {}
+    fit_to_classes(booster, params, dtrain)
+    with booster._open(dtrain, evals, obj is not None, custom_metric) as session:
+        history = History(session.direction)
+        loop.run(booster, functools.partial(booster._advance, obj), session.evaluate, history)
+    booster.reset()._amend(history=_joined(earlier, history))
+    if evals_result is not None:
+        evals_result.update(history)
+    return loop.finish(booster)
+
+
+def fit_to_classes(booster: Booster, given: ParamsLike, dtrain: DMatrix) -> None:
+    """Text labels suit only a classifier, and tell it how many classes there are."""
+    classes, params = getattr(dtrain, "classes", None), booster._params
+    if not classes or isinstance(given, Params):  # those have been through this, in an estimator
+        return
+    if isinstance(given, Mapping) and given.get("class_weight"):
+        booster.set_param("class_weight", class_weight_by_code(params.class_weight, classes))
+    if booster._has_model():
+        return
+    if params.objective.startswith("multi:"):
+        booster.set_param("num_class", params.num_class or len(classes))
+    elif len(classes) > 2 or not params.objective.startswith(("binary:", "reg:logistic")):
+        raise DataError(
+            f"the labels are {len(classes)} classes such as {classes[0]!r}, which "
+            f"{params.objective} cannot learn: use binary:logistic or multi:softprob"
+        )
+
+
+def _joined(earlier: Mapping[str, Mapping[str, list[float]]], later: EvalsLog) -> EvalsLog:
+    return {
+        data: {
+            metric: earlier.get(data, {}).get(metric, []) + scores
+            for metric, scores in metrics.items()
+        }
+        for data, metrics in later.items()
+    }
