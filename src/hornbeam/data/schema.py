@@ -1,5 +1,6 @@
 """What the features are: saved with the model, so that later input is read as training's was."""
 
+import collections
 import dataclasses
 import functools
 from collections.abc import Mapping
@@ -9,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hornbeam.data.limits import MAX_FEATURES
-from hornbeam.data.values import family, value_from_json, value_to_json
+from hornbeam.data.values import as_float32, family, is_fraction, value_from_json, value_to_json
 from hornbeam.errors import ModelError
 
 KINDS = ("number", "category", "datetime", "duration")
@@ -40,6 +41,15 @@ class Column:
     @functools.cached_property
     def codes(self) -> dict[Any, int]:
         return {value: code for code, value in enumerate(self.categories) if value is not None}
+
+    @functools.cached_property
+    def fraction_codes(self) -> dict[float, int]:
+        """By float32 value, so that category 0.1 is found however precisely it is stored."""
+        rounded = {
+            code: as_float32(value) for value, code in self.codes.items() if is_fraction(value)
+        }
+        counts = collections.Counter(rounded.values())
+        return {value: code for code, value in rounded.items() if counts[value] == 1}
 
     @functools.cached_property
     def families(self) -> frozenset[str]:

@@ -69,6 +69,15 @@ def canonical(value: Any) -> Any:
     return value
 
 
+def is_fraction(value: Any) -> bool:
+    """Of a canonical value: whether it is a number with a fractional part, in float32's range."""
+    return isinstance(value, float | decimal.Decimal) and 1e-37 < abs(float(value)) < 1e37
+
+
+def as_float32(value: Any) -> float:
+    return float(np.float32(float(value)))
+
+
 def family(kind: type) -> str:
     """The group of types whose values can be compared with this one's."""
     if issubclass(kind, dt.date | np.datetime64):

@@ -258,3 +258,24 @@ def test_imported_models_read_numbers_as_codes(spare):
         assert_array_equal(recode(table, its, schema).to_numpy(), read(numbers, schema))
     with pytest.raises(DataError, match="codes"):
         conform({"c": ["a"]}, schema)
+
+
+def test_fractional_categories_are_found_at_either_precision():
+    for trained, given in [("f8", "f4"), ("f4", "f8")]:
+        schema, _ = infer(np.array([[0.1], [0.7]], trained), feature_types="c")
+        assert_array_equal(read(np.array([[0.7], [0.2], [0.1]], given), schema)[:, 0], [1, nan, 0])
+
+
+def test_a_weightless_category_of_another_type_is_dropped():
+    schema, table = infer({"c": [1, "other"]}, feature_types="c", weight=[1, 0])
+    assert schema.columns[0].categories == (1,)
+    assert_array_equal(table.to_numpy()[:, 0], [0, nan])
+
+
+def test_a_frame_of_one_type_is_read_as_one_matrix():
+    frame = pd.DataFrame([[1, 2, nan], [3, -9.9, nan]], columns=list("abc"), dtype="f4")
+    schema, table = infer(frame, missing=-9.9)
+    assert schema == infer(pl.DataFrame(frame.to_dict("list")).cast(pl.Float32), missing=-9.9)[0]
+    assert np.shares_memory(table.matrix, conform(frame, schema).matrix)
+    for given in (frame, frame[list("cab")], frame.iloc[:, ::-1]):
+        assert_array_equal(read(given, schema), [[1, 2, nan], [3, nan, nan]])

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from hornbeam.data.schema import Column
-from hornbeam.data.values import canonical, family, nanoseconds, plain
+from hornbeam.data.values import as_float32, canonical, family, is_fraction, nanoseconds, plain
 from hornbeam.errors import DataError
 
 _FAMILY_WORDS = {
@@ -86,6 +86,8 @@ def find_category(value: Any, column: Column, missing: float) -> int:
     if column.families and family(type(value)) not in column.families:
         # Calling every such value unseen would quietly throw the feature away.
         raise mismatch(repr(value), f"categories such as {next(iter(column.codes))!r}")
+    if is_fraction(value) and value not in column.codes:
+        return column.fraction_codes.get(as_float32(value), -1)
     return column.codes.get(value, -1)
 
 

@@ -5,6 +5,8 @@ import collections
 from collections.abc import Sequence
 from typing import Any
 
+from numpy.typing import NDArray
+
 from hornbeam.data.ingest.columns import Raw
 from hornbeam.data.schema import Schema
 from hornbeam.errors import DataError
@@ -16,6 +18,7 @@ class Frame(abc.ABC):
     names: tuple[str, ...] | None
     rows: int
     width: int
+    numbers: NDArray[Any] | None = None  # all the columns, if they are one array of plain numbers
 
     @abc.abstractmethod
     def column(self, place: int) -> Raw: ...

@@ -8,6 +8,7 @@ import pandas as pd
 
 from hornbeam.data.ingest.columns import Coded, Numbers, Raw, Times, from_numpy
 from hornbeam.data.ingest.frames import Frame, column_name
+from hornbeam.data.table import STORED_TYPES
 
 _MASKED = (pd.arrays.IntegerArray, pd.arrays.FloatingArray, pd.arrays.BooleanArray)
 
@@ -20,11 +21,18 @@ class PandasFrame(Frame):
         self.rows, self.width = len(frame), len(labels)
         # The public ways to a column build a Series, which takes 15 times as long.
         self._array = frame._get_column_array
+        if self.width and len(frame._mgr.blocks) == 1:
+            dtype = self._array(0).dtype
+            if isinstance(dtype, np.dtype) and dtype in STORED_TYPES:
+                self.numbers = frame.to_numpy()
 
     def column(self, place: int) -> Raw:
         return from_pandas(self._array(place))
 
     def first_row(self) -> Sequence[Any]:
+        if self.numbers is not None:
+            cells: list[Any] = self.numbers[0].tolist()
+            return cells
         return [self._array(place)[0] for place in range(self.width)]
 
 

@@ -43,7 +43,8 @@ def from_polars(series: Any) -> Raw:
     if isinstance(dtype, pl.Categorical):
         return _from_categorical(series)
     if isinstance(dtype, pl.Time):
-        return Times(series.to_physical().cast(pl.Duration("ns")).to_numpy())
+        not_a_time = np.iinfo(np.int64).min
+        return Times(series.to_physical().fill_null(not_a_time).to_numpy().view("m8[ns]"))
     if dtype.is_temporal():
         return Times(series.to_numpy())
     if dtype.is_decimal():  # a direct cast can differ from `float(Decimal)` in the last bit

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hornbeam.data.ingest.cells import rounded_marker
 from hornbeam.data.ingest.columns import Numbers, named, naming
@@ -61,8 +62,8 @@ def read_source(
     places = find_places(source.names, source.width, schema, validate_features)
     if isinstance(source, Sparse):
         return encode_sparse(canonical_rows(source.matrix, places), schema, marker)
-    if isinstance(source, ArrayFrame) and source.is_plain and schema.is_plain:
-        return DenseTable(source.matrix, rounded_marker(marker, source.matrix.dtype))
+    if source.numbers is not None and schema.is_plain and isinstance(places, range):
+        return _whole(source.numbers, marker)
     columns = [read_feature(source, place, schema, at, marker) for at, place in enumerate(places)]
     return DenseTable([c.values for c in columns], [c.marker for c in columns])
 
@@ -105,9 +106,9 @@ def _with_columns(bare: Schema, columns: dict[int, Column]) -> Schema:
 
 
 def _infer_dense(frame: Frame, bare: Schema, stated: dict[int, bool]) -> tuple[Schema, Table]:
-    matrix = frame.matrix if isinstance(frame, ArrayFrame) and frame.is_plain else None
+    matrix = frame.numbers if isinstance(frame, ArrayFrame) else None
     if matrix is not None and not any(stated.values()) and not may_need_offset(matrix):
-        return bare, DenseTable(matrix, rounded_marker(bare.missing, matrix.dtype))
+        return bare, _whole(matrix, bare.missing)
     columns, read = {}, []
     for feature in range(frame.width):
         with naming(f"column {bare.name(feature)!r}"):
@@ -116,8 +117,14 @@ def _infer_dense(frame: Frame, bare: Schema, stated: dict[int, bool]) -> tuple[S
             read.append(encode(raw, columns[feature], bare.missing))
         if matrix is not None and columns[feature].blank:  # as in a matrix that is read whole
             columns[feature] = NUMBER
-    table = DenseTable([c.values for c in read], [c.marker for c in read])
-    return _with_columns(bare, columns), table
+    schema = _with_columns(bare, columns)
+    if frame.numbers is not None and schema.is_plain:
+        return schema, _whole(frame.numbers, bare.missing)
+    return schema, DenseTable([c.values for c in read], [c.marker for c in read])
+
+
+def _whole(matrix: NDArray[Any], missing: float) -> DenseTable:
+    return DenseTable(matrix, rounded_marker(missing, matrix.dtype))
 
 
 def _infer_sparse(matrix: Any, bare: Schema, stated: dict[int, bool]) -> tuple[Schema, Table]:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -47,22 +47,32 @@ def narrow(schema: Schema, table: Table, weight: Any) -> tuple[Schema, Table]:
     counted = read_weights(weight, table.rows) > 0
     if counted.all():
         return schema, table
-    columns, kept = dict(schema.columns), table.take(np.flatnonzero(counted))
-    if isinstance(kept, DenseTable):
-        held = {feature: _stored(kept, feature) for feature in features}
-    else:
-        entries = entries_of(kept.matrix, features)
-        held = {feature: _stored_sparsely(kept, feature, at) for feature, at in entries}
-    for feature, values in held.items():
-        column = columns[feature]
-        used = used_places(_codes(values), len(column.categories)).tolist()
-        columns[feature] = dataclasses.replace(
-            column,
-            categories=tuple(column.categories[code] for code in used),
-            source_codes=column.source_codes and tuple(column.source_codes[c] for c in used),
+    forgotten, kept = dict(schema.columns), dict(schema.columns)
+    for feature, codes in _codes_held(table, features, counted):
+        column = schema.columns[feature]
+        used = used_places(codes, len(column.categories)).tolist()
+        values = {code: column.categories[code] for code in used}
+        sources = column.source_codes and tuple(column.source_codes[code] for code in used)
+        forgotten[feature] = Column(
+            "category", tuple(map(values.get, range(len(column.categories))))
         )
-    narrowed = dataclasses.replace(schema, columns=columns)
-    return narrowed, recode(table, schema, narrowed)
+        kept[feature] = Column("category", tuple(values.values()), source_codes=sources)
+    if kept == schema.columns:
+        return schema, table
+    narrowed = dataclasses.replace(schema, columns=kept)
+    return narrowed, recode(table, dataclasses.replace(schema, columns=forgotten), narrowed)
+
+
+def _codes_held(
+    table: Table, features: list[int], rows: NDArray[np.bool_]
+) -> Iterator[tuple[int, NDArray[np.signedinteger[Any]]]]:
+    if isinstance(table, DenseTable):
+        for feature in features:
+            yield feature, _codes(_stored(table, feature))[rows]
+    else:
+        part = table.take(np.flatnonzero(rows))
+        for feature, entries in entries_of(part.matrix, features):
+            yield feature, _codes(_stored_sparsely(part, feature, entries))
 
 
 def _stored(table: DenseTable, feature: int) -> Encoded:

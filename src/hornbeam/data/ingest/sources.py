@@ -18,11 +18,8 @@ class ArrayFrame(Frame):
     def __init__(self, matrix: NDArray[Any]) -> None:
         self.matrix, self.names = matrix, None
         self.rows, self.width = matrix.shape
-
-    @property
-    def is_plain(self) -> bool:
-        """Whether it is numbers, none of them hidden."""
-        return self.matrix.dtype.kind in "biuf" and type(self.matrix) is np.ndarray
+        if matrix.dtype.kind in "biuf" and type(matrix) is np.ndarray:
+            self.numbers = matrix
 
     def column(self, place: int) -> Raw:
         return from_numpy(self.matrix[:, place])
@@ -106,6 +103,11 @@ def open_source(data: Any) -> Frame | Sparse:
 
 
 def _open_other(data: Any) -> Frame | Sparse:
+    if hasattr(data, "__arrow_c_stream__"):
+        for library, make in (("pyarrow", "table"), ("polars", "DataFrame")):
+            if importlib.util.find_spec(library):
+                return open_source(getattr(importlib.import_module(library), make)(data))
+        raise DataError(f"reading a {type(data).__name__} needs PyArrow or Polars to be installed")
     import narwhals
 
     frame = narwhals.from_native(data, pass_through=True)
@@ -113,9 +115,6 @@ def _open_other(data: Any) -> Frame | Sparse:
         return open_source(frame.collect().to_native())
     if isinstance(frame, narwhals.DataFrame):
         return open_source(frame.to_arrow())
-    if hasattr(data, "__arrow_c_stream__"):
-        backend = "pyarrow" if importlib.util.find_spec("pyarrow") else "polars"
-        return open_source(narwhals.from_arrow(data, backend=backend).to_native())  # type: ignore[arg-type]
     if hasattr(data, "__array__") or (isinstance(data, Sequence) and not isinstance(data, str)):
         return _open_array(data)
     raise DataError(
