@@ -8,14 +8,6 @@ import numpy as np
 import pytest
 import xgboost
 from numpy.testing import assert_allclose, assert_array_equal
-from tests.support.forests import (
-    forest_of,
-    random_model,
-    random_rows,
-    random_table,
-    slow_goes_right,
-    slow_margin,
-)
 
 from hornbeam.data.schema import Schema
 from hornbeam.data.table import DenseTable
@@ -24,6 +16,14 @@ from hornbeam.explain.shapley import Explainer
 from hornbeam.formats import from_bytes
 from hornbeam.model import Forest, Model
 from hornbeam.params import Params
+from tests.support.forests import (
+    forest_of,
+    random_model,
+    random_rows,
+    random_table,
+    slow_goes_right,
+    slow_margin,
+)
 
 
 def close(found, wanted):
@@ -237,6 +237,14 @@ def test_long_calls_are_cut_into_runs(monkeypatch):
     wanted = Explainer(model).contributions(table)
     monkeypatch.setattr("hornbeam.explain.shapley._VISITS_PER_RUN", 1)
     assert_array_equal(Explainer(model).contributions(table, threads=2), wanted)
+
+
+def test_a_large_background_is_taken_in_parts(monkeypatch):
+    model = random_model(depth=6, categories={1: 9})
+    table, background = random_table(model, 50), random_table(model, 45, 1)
+    wanted = Explainer(model).contributions(table, background=background)
+    monkeypatch.setattr("hornbeam.explain.shapley._COMPARISON_ROWS", 7)
+    close(Explainer(model).contributions(table, background=background, threads=3), wanted)
 
 
 def test_no_rows_and_no_trees():

@@ -1,147 +1,267 @@
 """Exact SHAP values against a background set: an unknown feature takes a background row's value.
 
-For a row and one reference, a leaf is reached when `a` features come from the row and `b` from the
-reference; the two agree on the rest of its path. With c = a! b! / (a + b)!, each of the first gains
-`leaf * c / a` and each of the second loses `leaf * c / b`. The search carries 64 references as the
-bits of a word, and parts them only where they differ.
+A row *fails* a feature of a leaf's path if it turns off the path at a split on that feature. A mix
+of a row and a reference can reach the leaf only if no feature fails both. The `a` features that
+the reference fails must then come from the row, and the `b` that the row fails from the reference.
+With c = a! b! / (a + b)!, each of the first gains `leaf * c / a`; each of the others loses
+`leaf * c / b`.
+
+Rows that went the same way at every split of a path form a *group*, and so do references. A leaf
+compares groups and not rows, so on all but deep trees the cost follows rows plus references, not
+their product. Failures are bits: a feature has the bit of the level of its first split on the path.
 """
 
 import numpy as np
 
-from hornbeam.explain.blocks import Job, leaf_place, read_block, rows_of, write_block
-from hornbeam.explain.plan import COLUMN, NODE, Plan
-from hornbeam.model.forest import LEAF
-from hornbeam.predict.nodes import goes_right
+from hornbeam.explain.blocks import (
+    Job,
+    leaf_place,
+    new_listing,
+    read_block,
+    rows_of,
+    split_values,
+    write_block,
+)
+from hornbeam.explain.plan import (
+    BOTH_ARE_LEAVES,
+    COLUMN,
+    EARLIER,
+    FLAGS,
+    LEFT_CHILD,
+    LEFT_IS_LEAF,
+    MISSING_GOES_LEFT,
+    SLOT,
+    Plan,
+)
 from hornbeam.runtime.jit import helper, task
-from hornbeam.runtime.simd import count_ones
-from hornbeam.runtime.spans import F64, I64, F64x2, I64x2, clear
+from hornbeam.runtime.simd import count_ones, lane_numbers, load, select, splat, store
+from hornbeam.runtime.spans import (
+    F64,
+    I32,
+    I64,
+    F64x2,
+    I32x2,
+    I64x2,
+    I64x3,
+    aligned,
+    clear,
+    round_up,
+)
 from hornbeam.runtime.structs import Counter, Struct
+from hornbeam.runtime.vectors import Vector
 
-REFERENCES = 64
-_FREE, _ROW, _REFERENCE = 0, 1, 2  # where a feature's value comes from
-# A branch that waits: the claims above it, those of them for the row, and its own claim.
-_NODE, _MEMBERS, _CLAIMS, _ROW_CLAIMS, _COLUMN, _SOURCE = range(6)
+_LEVELS = 8  # to a vector
 
 
-class Search(Struct):
-    waiting: I64x2
-    factor: F64  # per waiting branch: c
-    source: I64  # per column
-    claimed: I64  # the columns that are not free, in order
-    inverse: F64  # 1 / n, and 0 for 0
+def words_for(plan: Plan) -> int:
+    return round_up(plan.levels, 64) // 64
 
-    def __init__(self, plan: Plan) -> None:
-        size = 2 * plan.levels + 16
+
+def bytes_per_row(plan: Plan) -> int:
+    """What a `Comparison` takes for each row of a block, or each reference."""
+    return (plan.levels + _LEVELS) * (20 + 16 * words_for(plan))
+
+
+class _Crowd(Struct):
+    """Some rows, and their groups at each node of the path."""
+
+    values: F64x2
+    rows: Counter
+    group: I32x2  # (levels, rows)
+    groups: I64  # per level
+    failures: I64x3  # (slots, groups, words)
+    renumbered: I32  # per old group and side: the new group, or -1
+    listing: F64
+
+    def __init__(self, plan: Plan, values: F64x2) -> None:
+        rows = values.shape[1]
         super().__init__(
-            waiting=np.zeros((size, 6), np.int64),
-            factor=np.zeros(size),
-            source=np.zeros(len(plan.used) + 16, np.int64),
-            claimed=np.zeros(size, np.int64),
-            inverse=np.append(0.0, 1 / np.arange(1, size)),
+            values=values,
+            group=np.zeros((plan.levels, rows), np.int32),
+            groups=np.ones(plan.levels + 16, np.int64),
+            failures=np.zeros((2 * plan.levels, rows, words_for(plan)), np.int64),
+            renumbered=np.zeros(2 * rows, np.int32),
+            listing=new_listing(plan),
         )
 
 
 class Comparison(Struct):
-    job: Job
-    searches: list[Search]
-    references: F64x2  # (columns, REFERENCES)
-    reference_count: Counter
-    rightward: I64  # per split node: the references that go right
+    """One thread's working memory."""
+
+    plan: Plan
+    own: _Crowd
+    references: _Crowd
+    sums: F64x2
     share: float  # one over the size of the whole background
+    sizes: F64  # per group of references: its part of the background
+    fitting: I32  # the groups of references that suit one group of rows
+    factors: F64  # c for each a
+    inverse: F64  # 1 / n, and 0 for 0
+    credit: F64x2  # (groups of rows, levels): from the leaves of one split
+    owed: F64x2  # (rows, levels): not yet added to `sums`
+    open: I64  # per level: the split on the path,
+    bit: I64  # and its feature's bit
+    place: Counter
 
-
-@task
-def read_references(background: Job, item: int, thread: int) -> None:
-    first, count = rows_of(background, item)
-    read_block(background, first, count, background.values[0])
-
-
-@task
-def route_references(comparison: Comparison, item: int, thread: int) -> None:
-    plan, tree = comparison.job.plan, comparison.job.trees[item]
-    for split in range(plan.split_start[tree], plan.split_start[tree + 1]):
-        node, values = (
-            plan.integers[split, NODE],
-            comparison.references[plan.integers[split, COLUMN]],
+    def __init__(self, job: Job, background: Job, thread: int) -> None:
+        plan, levels = job.plan, round_up(job.plan.levels, _LEVELS)
+        super().__init__(
+            plan=plan,
+            own=_Crowd(plan, job.values[thread]),
+            references=_Crowd(plan, background.values[thread]),
+            sums=job.sums[thread],
+            share=1 / background.rows,
+            sizes=np.zeros(background.block_rows),
+            fitting=np.zeros(background.block_rows, np.int32),
+            factors=np.ones(levels + 16),
+            inverse=np.append(0.0, 1 / np.arange(1, 2 * levels)),
+            credit=aligned((job.block_rows, levels), np.float64),
+            owed=aligned((job.block_rows, levels), np.float64),
+            open=np.zeros(levels + 16, np.int64),
+            bit=np.zeros(levels + 16, np.int64),
         )
-        members = 0
-        for reference in range(comparison.reference_count):
-            members |= goes_right(plan, node, values[reference]) << reference
-        comparison.rightward[node] = members
 
 
-@helper(inline=True)
-def _put_off(
-    search: Search, count: int, branch: tuple[int, int, int, int, int, int], factor: float
-) -> int:
-    entry = search.waiting[count]
-    entry[0], entry[1], entry[2], entry[3], entry[4], entry[5] = branch
-    search.factor[count] = factor
-    return count + 1
+class Comparisons(Struct):
+    job: Job
+    background: Job  # its `first_block` is the one being compared with
+    comparisons: list[Comparison]
 
 
 @helper
-def _search_tree(
-    comparison: Comparison, thread: int, root: int, row: int, place: int, everyone: int
-) -> None:
-    """A claim is credited with what `gained` or `lost` grows by while it stands."""
-    job, search = comparison.job, comparison.searches[thread]
-    plan, values, sums = job.plan, job.values[thread], job.sums[thread]
-    source, inverse = search.source, search.inverse
-    count = _put_off(search, 0, (root, everyone, 0, 0, 0, _FREE), comparison.share)
-    claims, gained, lost = 0, 0.0, 0.0
-    while True:
-        while claims > (search.waiting[count - 1, _CLAIMS] if count else 0):
-            claims -= 1
-            column = search.claimed[claims]
-            sums[column, row] += gained if source[column] == _ROW else -lost
-            source[column] = _FREE
-        if not count:
-            return
-        count -= 1
-        entry, factor = search.waiting[count], search.factor[count]
-        node, members, own, column = (
-            entry[_NODE],
-            entry[_MEMBERS],
-            entry[_ROW_CLAIMS],
-            entry[_COLUMN],
-        )
-        if entry[_SOURCE] != _FREE:
-            for_row = entry[_SOURCE] == _ROW
-            source[column], search.claimed[claims] = entry[_SOURCE], column
-            sums[column, row] -= gained if for_row else -lost
-            claims, own = claims + 1, own + for_row
-            factor *= (own if for_row else claims - own) * inverse[claims]
-        while members and plan.feature[node] != LEAF:
-            column, left = plan.column[plan.feature[node]], root + plan.left[node]
-            side = int(goes_right(plan, node, values[column, row]))
-            others = members & (comparison.rightward[node] ^ -side)
-            node = left + side
-            if others and source[column] != _ROW:
-                members ^= others
-                claim = _REFERENCE if source[column] == _FREE else _FREE
-                branch = (left + 1 - side, others, claims, own, column, claim)
-                count = _put_off(search, count, branch, factor)
-                if claim != _FREE:
-                    count = _put_off(
-                        search, count, (node, others, claims, own, column, _ROW), factor
-                    )
-        amount = plan.mean[node, place] * factor * count_ones(members)
-        gained += amount * inverse[own]
-        lost += amount * inverse[claims - own]
+def _regroup(plan: Plan, crowd: _Crowd, split: int, bit: int, words: int) -> None:
+    """Part each group by the way its rows go, and note what that fails for either child."""
+    slot, missing_right = (
+        plan.integers[split, SLOT],
+        not plan.integers[split, FLAGS] & MISSING_GOES_LEFT,
+    )
+    level, renumbered = slot >> 1, crowd.renumbered
+    values, threshold = split_values(plan, split, crowd.values, crowd.rows, crowd.listing)
+    old, new = crowd.group[level], crowd.group[level + 1]
+    for row in range(crowd.rows):
+        value = values[row]
+        new[row] = 2 * old[row] + ((value >= threshold) | ((value != value) & missing_right))
+    for key in range(2 * crowd.groups[level]):
+        renumbered[key] = -1
+    for row in range(crowd.rows):
+        renumbered[new[row]] = 0
+    groups, above = 0, crowd.failures[slot]
+    left, right = crowd.failures[2 * level + 2], crowd.failures[2 * level + 3]
+    for key in range(2 * crowd.groups[level]):
+        if renumbered[key] == 0:
+            renumbered[key] = groups
+            for word in range(words):
+                mark = (1 << (bit & 63)) * (bit >> 6 == word)
+                left[groups, word] = above[key >> 1, word] | mark * (key & 1)
+                right[groups, word] = above[key >> 1, word] | mark * (1 - (key & 1))
+            groups += 1
+    crowd.groups[level + 1] = groups
+    for row in range(crowd.rows):
+        new[row] = renumbered[new[row]]
+
+
+@helper(inline=True)
+def _count(failures: I64, words: int) -> int:
+    count = 0
+    for word in range(words):
+        count += count_ones(failures[word])
+    return count
+
+
+@helper(inline=True)
+def _where_failed(failures: I64, first: int, amount: float) -> Vector:
+    """The amount at each of the levels from `first` whose bit is set, and 0 at the others."""
+    bits = splat(failures[first >> 6] >> (first & 63), _LEVELS) >> lane_numbers(np.int64, _LEVELS)
+    return select(bits & 1 != 0, amount, splat(0.0, _LEVELS))
+
+
+@helper(inline=True)
+def _fitting(comparison: Comparison, failures: I64, theirs: I64x2, groups: int, words: int) -> I32:
+    count = 0
+    for group in range(groups):
+        clash = 0
+        for word in range(words):
+            clash |= failures[word] & theirs[group, word]
+        comparison.fitting[count] = group
+        count += clash == 0
+    return comparison.fitting[:count]
+
+
+@helper
+def _credit_leaf(comparison: Comparison, slot: int, leaf: float, words: int) -> None:
+    level, inverse, factors = slot >> 1, comparison.inverse, comparison.factors
+    theirs, their_groups = comparison.references.failures[slot], comparison.references.groups[level]
+    for group in range(comparison.own.groups[level]):
+        failures, credit = comparison.own.failures[slot, group], comparison.credit[group]
+        fitting = _fitting(comparison, failures, theirs, their_groups, words)
+        if not len(fitting):
+            continue
+        lacking, factor = _count(failures, words), leaf
+        for needed in range(level - lacking + 1):
+            factors[needed] = factor
+            factor *= (needed + 1) * inverse[needed + 1 + lacking]
+        for first in range(0, level, _LEVELS):
+            total, gains = 0.0, load(credit, first, _LEVELS)
+            for place in range(len(fitting)):
+                other = theirs[fitting[place]]
+                needed = _count(other, words)
+                amount = comparison.sizes[fitting[place]] * factors[needed]
+                total += amount
+                gains += _where_failed(other, first, amount * inverse[needed])
+            store(credit, first, gains - _where_failed(failures, first, total * inverse[lacking]))
+
+
+@helper
+def _credit_leaves(comparison: Comparison, split: int, words: int) -> None:
+    """Credit each row for those of a split's children that are leaves."""
+    plan, own, references = comparison.plan, comparison.own, comparison.references
+    integers, sizes = plan.integers[split], comparison.sizes
+    level = (integers[SLOT] >> 1) + 1
+    clear(sizes[: references.groups[level]])
+    for row in range(references.rows):
+        sizes[references.group[level, row]] += comparison.share
+    clear(comparison.credit[: own.groups[level]])
+    for side in range(2):
+        if integers[FLAGS] & LEFT_IS_LEAF << side:
+            leaf = plan.mean[integers[LEFT_CHILD] + side, comparison.place]
+            _credit_leaf(comparison, 2 * level + side, leaf, words)
+    for first in range(0, level, _LEVELS):
+        for row in range(own.rows):
+            owed, credit = comparison.owed[row], comparison.credit[own.group[level, row]]
+            store(owed, first, load(owed, first, _LEVELS) + load(credit, first, _LEVELS))
+
+
+@helper
+def _compare_tree(comparison: Comparison, tree: int, words: int) -> None:
+    plan, bit, owed = comparison.plan, comparison.bit, comparison.owed
+    stop = plan.split_start[tree + 1]
+    for split in range(plan.split_start[tree], stop):
+        integers = plan.integers[split]
+        level, earlier = integers[SLOT] >> 1, integers[EARLIER] >> 1
+        comparison.open[level], bit[level] = split, bit[earlier - 1] if earlier else level
+        _regroup(plan, comparison.own, split, bit[level], words)
+        _regroup(plan, comparison.references, split, bit[level], words)
+        if integers[FLAGS] & BOTH_ARE_LEAVES:
+            _credit_leaves(comparison, split, words)
+        next_level = plan.integers[split + 1, SLOT] >> 1 if split + 1 < stop else 0
+        for finished in range(next_level, level + 1):
+            if bit[finished] == finished:
+                sums = comparison.sums[plan.integers[comparison.open[finished], COLUMN]]
+                for row in range(comparison.own.rows):
+                    sums[row] += owed[row, finished]
+                    owed[row, finished] = 0.0
 
 
 @task
-def compare_block(comparison: Comparison, item: int, thread: int) -> None:
-    job, plan = comparison.job, comparison.job.plan
-    first, count = rows_of(job, item)
-    read_block(job, first, count, job.values[thread])
-    everyone = ~(-2 << (comparison.reference_count - 1))
+def compare_block(state: Comparisons, item: int, thread: int, words: int) -> None:
+    job, comparison = state.job, state.comparisons[thread]
+    first, comparison.references.rows = rows_of(state.background, 0)
+    read_block(state.background, first, comparison.references.rows, comparison.references.values)
+    first, comparison.own.rows = rows_of(job, item)
+    read_block(job, first, comparison.own.rows, comparison.own.values)
     for output in range(len(job.first_tree)):
-        place = leaf_place(plan, output)
-        for tree in range(job.first_tree[output], job.stop_tree[output]):
-            root = plan.tree_start[job.trees[tree]]
-            for row in range(count):
-                _search_tree(comparison, thread, root, row, place, everyone)
-        write_block(job, first, count, output, job.sums[thread])
-        clear(job.sums[thread])
+        comparison.place = leaf_place(job.plan, output)
+        for place in range(job.first_tree[output], job.stop_tree[output]):
+            _compare_tree(comparison, job.trees[place], words)
+        write_block(job, first, comparison.own.rows, output, comparison.sums)
+        clear(comparison.sums)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from hornbeam.data.table import DenseTable, SparseTable, read_column
-from hornbeam.explain.plan import Plan
+from hornbeam.explain.plan import COLUMN, FLAGS, HAS_CATEGORIES, NODE, THRESHOLD, Plan
 from hornbeam.runtime.jit import helper
 from hornbeam.runtime.spans import F64, I64, F64x2, F64x3
 from hornbeam.runtime.structs import Counter, Struct
@@ -69,19 +69,37 @@ def write_block(job: Job, first: int, count: int, output: int, sums: F64x2) -> N
             cells[used[column]] += sums[column, row]
 
 
-@helper
-def mark_listed(plan: Plan, node: int, codes: F64, listed: F64, marks: F64) -> None:
-    """Set `marks` to 1 for the codes that a split lists, 0 for others and NaN for missing ones.
+def new_listing(plan: Plan) -> F64:
+    """Zeros for every code that any split lists and one for all larger codes, then a NaN."""
+    listing = np.zeros(plan.category_limit + 2)
+    listing[-1] = np.nan
+    return listing
 
-    `listed` is zero before and after. It has a place for every code that any split lists, then
-    one for larger codes, then a NaN.
+
+@helper(inline=True)
+def split_values(
+    plan: Plan, split: int, values: F64x2, rows: int, listing: F64
+) -> tuple[F64, float]:
+    """A block's values at a split, and the threshold from which they go right.
+
+    Categories become 0 or 1 in the spare column, so that every split is one comparison.
     """
+    integers = plan.integers[split]
+    if not integers[FLAGS] & HAS_CATEGORIES:
+        return values[integers[COLUMN]], plan.reals[split, THRESHOLD]
+    marks = values[len(values) - 1]
+    _mark_listed(plan, integers[NODE], values[integers[COLUMN]][:rows], listing, marks)
+    return marks, 0.5
+
+
+@helper
+def _mark_listed(plan: Plan, node: int, codes: F64, listing: F64, marks: F64) -> None:
     categories = plan.categories[plan.category_start[node] : plan.category_start[node + 1]]
     for place in range(len(categories)):
-        listed[categories[place]] = 1.0
-    larger = float(len(listed) - 2)
+        listing[categories[place]] = 1.0
+    larger = float(len(listing) - 2)
     for row in range(len(codes)):
         code = codes[row]
-        marks[row] = listed[np.int64(min(code, larger) if code >= 0 else larger + 1)]
+        marks[row] = listing[np.int64(min(code, larger) if code >= 0 else larger + 1)]
     for place in range(len(categories)):
-        listed[categories[place]] = 0.0
+        listing[categories[place]] = 0.0

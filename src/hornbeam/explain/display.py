@@ -97,6 +97,7 @@ def _learning(model: Model) -> str:
         return ""
     scores = np.concatenate(list(curves.values()))
     top, span = scores[np.isfinite(scores)].max(), np.ptp(scores[np.isfinite(scores)]) or 1
+    unused = model.forest.rounds - len(model.default_rounds)
     lines, keys, last = "", [], max(model.forest.rounds - 1, 1)
     for (name, curve), colour in zip(curves.items(), _COLOURS, strict=False):
         places = np.flatnonzero(np.isfinite(curve))
@@ -105,7 +106,8 @@ def _learning(model: Model) -> str:
         down = 2 + 76 * (top - curve[places]) / span
         points = " ".join(f"{x:.1f},{y:.1f}" for x, y in zip(across, down, strict=True))
         lines += f'<polyline points="{points}" fill="none" stroke="{colour}" stroke-width="1.5"/>'
-        keys.append((f'<span style="color:{colour}">{text(name, 24)}</span>', number(curve[-1], 5)))
+        score = curve[max(0, len(curve) - 1 - unused)]
+        keys.append((f'<span style="color:{colour}">{text(name, 24)}</span>', number(score, 5)))
     if model.best_round is not None:
         at = 2 + 196 * model.best_round / last
         lines += f'<path d="M{at:.1f} 0V80" stroke="gray" stroke-dasharray="3"/>'

@@ -22,6 +22,7 @@ from hornbeam.runtime.team import Team
 # same feature, or 0.
 NODE, LEFT_CHILD, COLUMN, SLOT, EARLIER, FLAGS = range(6)
 LEFT_IS_LEAF, RIGHT_IS_LEAF, MISSING_GOES_LEFT, HAS_CATEGORIES = 1, 2, 4, 8
+LEFT_ASKS_AGAIN, RIGHT_ASKS_AGAIN = 16, 32  # that subtree splits on the same feature
 BOTH_ARE_LEAVES = LEFT_IS_LEAF | RIGHT_IS_LEAF
 # Its reals. SHARE is the part of its cover that goes left; REACH, the product of the shares that
 # its path took at earlier splits on the same feature.
@@ -152,9 +153,10 @@ def _open(plan: Plan, path: _Path, split: int, level: int) -> None:
     path.open[level, _DISTINCT] = (path.open[level - 1, _DISTINCT] if level else 0) + (below == 0)
     slot, reach = 0, 1.0
     if below:
-        earlier = plan.reals[path.open[below - 1, _SPLIT]]
+        earlier = path.open[below - 1, _SPLIT]
         slot = plan.integers[path.open[below, _SPLIT], SLOT]
-        reach = earlier[REACH] * abs((slot & 1) - earlier[SHARE])
+        reach = plan.reals[earlier, REACH] * abs((slot & 1) - plan.reals[earlier, SHARE])
+        plan.integers[earlier, FLAGS] |= LEFT_ASKS_AGAIN << (slot & 1)
     plan.integers[split, EARLIER], plan.reals[split, REACH] = slot, reach
 
 

@@ -22,9 +22,10 @@ import numpy as np
 from hornbeam.explain.blocks import (
     Job,
     leaf_place,
-    mark_listed,
+    new_listing,
     read_block,
     rows_of,
+    split_values,
     write_block,
 )
 from hornbeam.explain.plan import (
@@ -32,17 +33,16 @@ from hornbeam.explain.plan import (
     COLUMN,
     EARLIER,
     FLAGS,
-    HAS_CATEGORIES,
+    LEFT_ASKS_AGAIN,
     LEFT_CHILD,
     LEFT_IS_LEAF,
     MISSING_GOES_LEFT,
-    NODE,
     POINTS,
     REACH,
+    RIGHT_ASKS_AGAIN,
     RIGHT_IS_LEAF,
     SHARE,
     SLOT,
-    THRESHOLD,
     Plan,
 )
 from hornbeam.runtime.jit import helper, kernel, task
@@ -68,7 +68,7 @@ class Walk(Struct):
     surprise: F64x2  # (levels, rows)
     trust: F64x2  # (levels, 2 * POINTS): at each point, and then its derivative at each
     open: I64  # per level: the split on the path
-    listed: F64
+    listing: F64
     rows: Counter
     points: Counter
     rule: Counter
@@ -86,9 +86,9 @@ class Walk(Struct):
             surprise=aligned((plan.levels, rows), np.float64),
             trust=aligned((plan.levels, 2 * POINTS), np.float64),
             open=np.zeros(plan.levels + 16, np.int64),
-            listed=np.zeros(plan.category_limit + 2),
+            listing=new_listing(plan),
         )
-        self.followed[0], self.listed[-1] = 1.0, np.nan
+        self.followed[0] = 1.0
         if pair is not None:
             self.pair = pair
             self.slopes = aligned(self.cells.shape, np.float64)
@@ -102,8 +102,8 @@ class Walks(Struct):
 
 
 @helper(inline=True)
-def _prepare(walk: Walk, split: int) -> tuple[F64, float]:
-    """Work out a split's trust. Return the rows' values, and what those that go left are under."""
+def _open(walk: Walk, split: int) -> None:
+    """Put a split on the path, and work out its trust."""
     plan = walk.plan
     integers, reach = plan.integers[split], plan.reals[split, REACH]
     level = integers[SLOT] >> 1
@@ -112,12 +112,6 @@ def _prepare(walk: Walk, split: int) -> tuple[F64, float]:
     scale = 1.0 / (known + (1.0 - known) * reach)
     store(walk.trust[level], 0, known * scale)
     store(walk.trust[level], POINTS, reach * scale * scale)
-    values = walk.values[integers[COLUMN]]
-    if integers[FLAGS] & HAS_CATEGORIES:
-        marks = walk.values[len(walk.values) - 1]
-        mark_listed(plan, integers[NODE], values[: walk.rows], walk.listed, marks)
-        return marks, 0.5
-    return values, plan.reals[split, THRESHOLD]
 
 
 @helper(inline=True)
@@ -139,8 +133,10 @@ def _descend(walk: Walk, split: int, values: F64, threshold: float, with_pairs: 
     for row in range(0, walk.rows, LANES):
         followed = load(earlier, row, LANES)
         goes_left = _going_left(load(values, row, LANES), threshold, flags, followed)
-        store(walk.followed[below], row, goes_left)
-        store(walk.followed[below + 1], row, followed - goes_left)
+        if flags & LEFT_ASKS_AGAIN:
+            store(walk.followed[below], row, goes_left)
+        if flags & RIGHT_ASKS_AGAIN:
+            store(walk.followed[below + 1], row, followed - goes_left)
         surprise = goes_left - share * followed
         store(surprises, row, surprise)
         for point in range(points):
@@ -232,7 +228,8 @@ def _walk_tree(walk: Walk, tree: int, with_pairs: bool) -> None:
             store(walk.cells[0], row * points + point * LANES, weight)
     stop = plan.split_start[tree + 1]
     for split in range(plan.split_start[tree], stop):
-        values, threshold = _prepare(walk, split)
+        _open(walk, split)
+        values, threshold = split_values(plan, split, walk.values, walk.rows, walk.listing)
         if plan.integers[split, FLAGS] & BOTH_ARE_LEAVES != BOTH_ARE_LEAVES:
             _descend(walk, split, values, threshold, with_pairs)
             continue

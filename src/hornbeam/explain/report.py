@@ -1,7 +1,6 @@
 """One self-contained page on how well a model does on some rows, and what it relies on."""
 
 import contextlib
-import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -20,7 +19,7 @@ from hornbeam.explain.plots.canvas import Axes
 from hornbeam.explain.plots.effects import plot_partial_dependence
 from hornbeam.explain.plots.training import plot_learning_curve
 from hornbeam.explain.scales import is_multiclass, predictions, predicts_probability
-from hornbeam.explain.wording import class_label, counted, number, output_label
+from hornbeam.explain.wording import class_label, counted, label, number, output_label
 from hornbeam.metrics import Metric, metric_for
 from hornbeam.model.model import Model
 from hornbeam.objectives import objective_for
@@ -29,7 +28,8 @@ from hornbeam.runtime.collective import ALONE
 from hornbeam.runtime.spans import F64, I64, F64x2, F64x3
 from hornbeam.runtime.team import hire, thread_count
 
-_SAMPLE_ROWS, _TOP_FEATURES, _EFFECTS, _LISTED_FEATURES, _MOST_OUTPUTS = 2000, 14, 9, 200, 3
+_SAMPLE_ROWS, _EFFECT_ROWS = 2000, 1000
+_TOP_FEATURES, _LISTED_FEATURES, _MOST_OUTPUTS = 14, 200, 3
 _GROUPED = "Rows in up to ten groups by prediction, with two standard errors."
 _ON_THE_LINE = f"{_GROUPED} A calibrated model stays on the dashed line."
 
@@ -181,7 +181,8 @@ def _explanation(model: Model, table: Table, targets: Targets) -> Iterator[str]:
     if not values.any():
         return
     order = ranking(values)
-    top, output = order[:_TOP_FEATURES], int(np.abs(values).sum(axis=(0, 2)).argmax())
+    top = order[:_TOP_FEATURES]
+    output = int(model.intercept.argmax()) if is_multiclass(model) else 0  # the commonest class
     size = (5.4, canvas.height_for(len(top), 0.29))
     bars = page.chart(lambda ax: draw_bars(ax, model, values, top), *size)
     swarm = page.chart(lambda ax: draw_swarm(ax, model, sample, values, top, output), *size)
@@ -194,7 +195,7 @@ def _explanation(model: Model, table: Table, targets: Targets) -> Iterator[str]:
     lead = f"SHAP values of {_some(sample.rows, table.rows)}, each counted once."
     yield page.section("Importance", lead, cards)
     yield _feature_list(model, values, order)
-    yield _effects(model, table, targets, order[:_EFFECTS])
+    yield _effects(model, table, targets, order)
 
 
 def _some(count: int, total: int) -> str:
@@ -213,22 +214,28 @@ def _feature_list(model: Model, values: F64x3, order: I64) -> str:
     return page.folded(f"As a table: {len(rows):,} of {counted(len(sizes), 'feature')}", body)
 
 
-def _effects(model: Model, table: Table, targets: Targets, features: I64) -> str:
-    rows = sample_rows(table.rows, _SAMPLE_ROWS)
+def _effects(model: Model, table: Table, targets: Targets, order: I64) -> str:
+    rows = sample_rows(table.rows, _EFFECT_ROWS)
     sample, weight = table.take(rows), None if targets.weight is None else targets.weight[rows]
+    count, size = (8, (5.4, 3.3)) if model.outputs > 1 else (9, (3.6, 2.8))
 
-    def draw(feature: int, ax: Axes) -> None:
-        plot_partial_dependence(model, sample, feature, sample_weight=weight, ax=ax)
-        (ax.set_ylabel if model.schema.is_categorical(feature) else ax.set_xlabel)("")
+    def card(feature: int) -> str:
+        def draw(ax: Axes) -> None:
+            plot_partial_dependence(model, sample, feature, sample_weight=weight, ax=ax)
+            axis = ax.yaxis if model.schema.is_categorical(feature) else ax.xaxis
+            remarks.append(axis.get_label_text().removeprefix(label(name, 48)))
+            axis.set_label_text("")
 
-    several = model.outputs > 1
-    size = (5.4, 3.3) if several else (3.6, 2.8)
-    charts = {at: page.chart(functools.partial(draw, at), *size) for at in features.tolist()}
+        name, remarks = model.schema.name(feature), list[str]()
+        chart = page.chart(draw, *size)
+        return page.card(label(name, 48) + remarks[0], "", chart)
+
     lead = (
         f"The mean prediction for {_some(sample.rows, table.rows)}, if all had the same value of "
         "one feature. Each chart has its own scale. Ticks under a curve are 5% of the rows apart."
     )
     if targets.base_margin is not None:
         lead += " The rows' base margins are left out."
-    cards = [page.card(model.schema.name(at), "", chart) for at, chart in charts.items()]
-    return page.section("Effects", lead, cards, small=not several)
+    return page.section(
+        "Effects", lead, list(map(card, order[:count].tolist())), model.outputs == 1
+    )

@@ -11,12 +11,11 @@ from hornbeam.data.table import SparseTable, Table
 from hornbeam.errors import DataError, ParameterError
 from hornbeam.explain.approximate import approximate_block
 from hornbeam.explain.background import (
-    REFERENCES,
     Comparison,
-    Search,
+    Comparisons,
+    bytes_per_row,
     compare_block,
-    read_references,
-    route_references,
+    words_for,
 )
 from hornbeam.explain.blocks import Job
 from hornbeam.explain.plan import POINTS, Plan
@@ -27,19 +26,19 @@ from hornbeam.runtime.spans import F64x2, F64x3, I32x2, aligned, round_up
 from hornbeam.runtime.structs import Address, Struct
 from hornbeam.runtime.team import Team, hire, thread_count
 
-_MOST_BLOCK_ROWS = 64
-_BLOCK_BYTES = 1 << 20  # blocks shrink, as far as one vector, to keep a thread's memory under this
+# A block's most rows, and the memory for which it gives some of them up. A walk wants to stay in
+# cache; a comparison with a background shares more work the more rows it has.
+_WALK_ROWS, _WALK_BYTES = 128, 1 << 20
+_COMPARISON_ROWS, _COMPARISON_BYTES = 4096, 16 << 20
 _NODES_PER_THREAD = 20_000  # a smaller plan is made before a thread could start
-_VISITS_PER_RUN = 1 << 28  # rows x splits per thread, between chances to see Ctrl-C
+_VISITS_PER_RUN = 1 << 29  # rows x nodes per thread, between chances to see Ctrl-C
 
 
 class _Selection(NamedTuple):
     """The trees of some rounds, as a `Job` lists them, and what they add on average."""
 
     rounds: range
-    trees: NDArray[np.int64]
-    first_tree: NDArray[np.int64]
-    stop_tree: NDArray[np.int64]
+    trees: dict[str, NDArray[np.int64]]
     expected: NDArray[np.float64]  # (outputs,)
 
 
@@ -77,17 +76,20 @@ class Explainer:
         start = self._start(table, base_margin)
         plan, selection = self._prepare(rounds, threads)
         result = np.zeros((table.rows, self.model.outputs, table.width + 1))
-        job = _job(plan, selection, table, result, len(plan.used), threads)
-        expected = selection.expected
-        with hire(len(job.values)) as team:
-            if background is not None:
-                _compare(team, job, background)
-                expected = self._mean_output(background, selection.rounds, threads)
-            elif approximate:
-                _run(team, approximate_block.address(), job, job)
-            else:
-                walks = [Walk(job, thread, None) for thread in range(team.size)]
-                _run(team, explain_block.address(0), Walks(job=job, walks=walks), job)
+        if background is not None:
+            _compare(plan, selection, table, background, result, threads)
+            expected = self._mean_output(background, selection.rounds, threads)
+        else:
+            job, expected = (
+                _walking_job(plan, selection, table, result, 0, threads),
+                selection.expected,
+            )
+            with hire(len(job.values)) as team:
+                if approximate:
+                    _run(team, approximate_block.address(), job, job)
+                else:
+                    walks = [Walk(job, thread, None) for thread in range(team.size)]
+                    _run(team, explain_block.address(0), Walks(job=job, walks=walks), job)
         result[:, :, -1] = start + expected
         return result
 
@@ -104,7 +106,7 @@ class Explainer:
         side = table.width + 1
         result = np.zeros((table.rows, self.model.outputs, side * side))
         pair, pairs = self._pairs = self._pairs or find_pairs(plan)
-        job = _job(plan, selection, table, result, len(plan.used) + len(pairs), threads)
+        job = _walking_job(plan, selection, table, result, len(pairs), threads)
         with hire(len(job.values)) as team:
             walks = [Walk(job, thread, pair) for thread in range(team.size)]
             state = Walks(job=job, walks=walks, pairs=pairs)
@@ -156,63 +158,70 @@ def _select(model: Model, plan: Plan, rounds: range) -> _Selection:
     trees = trees[np.argsort(forest.tree_output[trees], kind="stable")]
     outputs, means = forest.tree_output[trees], plan.mean[forest.tree_start[trees]]
     if forest.leaf_width > 1:
-        first = np.zeros(model.outputs, np.int64)
-        return _Selection(rounds, trees, first, first + len(trees), means.sum(axis=0))
-    starts = np.searchsorted(outputs, np.arange(model.outputs + 1))
-    expected = np.bincount(outputs, means[:, 0], model.outputs).astype(np.float64)
-    return _Selection(rounds, trees, starts[:-1], starts[1:], expected)
+        first, expected = np.zeros(model.outputs, np.int64), means.sum(axis=0)
+        stop = first + len(trees)
+    else:
+        starts = np.searchsorted(outputs, np.arange(model.outputs + 1))
+        first, stop = starts[:-1], starts[1:]
+        expected = np.bincount(outputs, means[:, 0], model.outputs).astype(np.float64)
+    return _Selection(rounds, {"trees": trees, "first_tree": first, "stop_tree": stop}, expected)
 
 
-def _source(table: Table) -> dict[str, object]:
+def _job(plan: Plan, table: Table, threads: int, block_rows: int, **fields: object) -> Job:
     is_sparse = isinstance(table, SparseTable)
-    return {"rows": table.rows, "is_sparse": is_sparse, "sparse" if is_sparse else "dense": table}
-
-
-def _job(
-    plan: Plan, selection: _Selection, table: Table, result: F64x3, sums: int, threads: int
-) -> Job:
-    """Sized for as many threads as the rows can keep busy."""
-    threads = max(1, min(thread_count(threads), math.ceil(table.rows / LANES)))
-    row_bytes = 8 * (len(plan.used) + sums + 4 * POINTS * plan.levels)
-    fitting = min(_MOST_BLOCK_ROWS, _BLOCK_BYTES // row_bytes, math.ceil(table.rows / threads))
-    block_rows = round_up(max(1, fitting), LANES)
+    fields["sparse" if is_sparse else "dense"] = table
+    values = aligned((threads, len(plan.used) + 1, block_rows), np.float64)
     return Job(
-        **_source(table),
         plan=plan,
+        is_sparse=is_sparse,
+        rows=table.rows,
         block_rows=block_rows,
-        trees=selection.trees,
-        first_tree=selection.first_tree,
-        stop_tree=selection.stop_tree,
-        result=result,
-        values=aligned((threads, len(plan.used) + 1, block_rows), np.float64),
-        sums=aligned((threads, sums, block_rows), np.float64),
+        values=values,
+        **fields,
     )
+
+
+def _busy_threads(threads: int, rows: int) -> int:
+    return min(thread_count(threads), math.ceil(rows / LANES)) if rows > LANES else 1
+
+
+def _walking_job(
+    plan: Plan, selection: _Selection, table: Table, result: F64x3, pairs: int, threads: int
+) -> Job:
+    threads, sums = _busy_threads(threads, table.rows), len(plan.used) + pairs
+    row_bytes = 8 * (len(plan.used) + sums + 4 * POINTS * plan.levels)
+    fitting = min(_WALK_ROWS, _WALK_BYTES // row_bytes, math.ceil(table.rows / threads))
+    rows = round_up(max(1, fitting), LANES)
+    scratch = aligned((threads, sums, rows), np.float64)
+    return _job(plan, table, threads, rows, sums=scratch, result=result, **selection.trees)
+
+
+def _compare(
+    plan: Plan, selection: _Selection, table: Table, background: Table, result: F64x3, threads: int
+) -> None:
+    threads, row_bytes = (
+        _busy_threads(threads, table.rows),
+        16 * len(plan.used) + bytes_per_row(plan),
+    )
+    most = max(1, min(_COMPARISON_ROWS, _COMPARISON_BYTES // row_bytes))
+    blocks = round_up(max(1, math.ceil(table.rows / most)), threads)  # the same for each thread
+    rows = max(1, math.ceil(table.rows / blocks))
+    sums = aligned((threads, len(plan.used), rows), np.float64)
+    job = _job(plan, table, threads, rows, sums=sums, result=result, **selection.trees)
+    references = _job(plan, background, threads, min(most, background.rows))
+    comparisons = [Comparison(job, references, thread) for thread in range(threads)]
+    state = Comparisons(job=job, background=references, comparisons=comparisons)
+    with hire(threads) as team:
+        for block in range(math.ceil(background.rows / references.block_rows)):
+            references.first_block = block
+            _run(team, compare_block.address(words_for(plan)), state, job, effort=16)
 
 
 def _run(team: Team, task: Address, state: Struct, job: Job, effort: int = 1) -> None:
     """Run a task over every block, coming back to Python now and then."""
     blocks = math.ceil(job.rows / job.block_rows)
     visits = effort * job.block_rows * job.plan.mean.size
-    step = team.size * max(4, _VISITS_PER_RUN // max(1, visits))
+    step = team.size * max(1, _VISITS_PER_RUN // max(1, visits))
     for first in range(0, blocks, step):
         job.first_block = first
         team.run(task, state, min(step, blocks - first))
-
-
-def _compare(team: Team, job: Job, background: Table) -> None:
-    plan = job.plan
-    references = np.zeros((1, len(plan.used), REFERENCES))
-    reader = Job(**_source(background), plan=plan, block_rows=REFERENCES, values=references)
-    comparison = Comparison(
-        job=job,
-        searches=[Search(plan) for _ in range(team.size)],
-        references=references[0],
-        rightward=np.zeros(len(plan.feature), np.int64),
-        share=1 / background.rows,
-    )
-    for first in range(0, background.rows, REFERENCES):
-        reader.first_block = first // REFERENCES
-        comparison.reference_count = min(REFERENCES, background.rows - first)
-        team.run(read_references, reader, 1)
-        team.run(route_references, comparison, len(job.trees))
-        _run(team, compare_block.address(), comparison, job, effort=16)

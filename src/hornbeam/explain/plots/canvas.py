@@ -50,6 +50,12 @@ def finish(
     ax.spines[["top", "right"]].set_visible(False)
     ax.spines[["left", "bottom"]].set_color(PALE)
     ax.tick_params(color=PALE)
+    low, high = ax.get_xlim()
+    has_long_ticks = max(abs(low), abs(high)) >= 1e4 or abs(high - low) < 0.05
+    if has_long_ticks and isinstance(
+        ax.xaxis.get_major_locator(), matplotlib("ticker").AutoLocator
+    ):
+        ax.locator_params(axis="x", nbins=4)
     ax.set_axisbelow(True)
     ax.grid(False)
     if grid:

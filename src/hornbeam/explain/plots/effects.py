@@ -89,7 +89,9 @@ def _draw_curves(
         ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))
     elif column.kind != "number" or column.offset:
         ax.xaxis.set_major_formatter(lambda value, _: value_label(schema, feature, value))
-        ax.locator_params(axis="x", nbins=2 if column.offset else 4)
+        ax.xaxis.set_major_locator(
+            canvas.matplotlib("ticker").MaxNLocator(2 if column.offset else 3)
+        )
     elif len(places) <= 8:
         ax.locator_params(axis="x", integer=bool((places % 1 == 0).all()))
     for output, colour in zip(outputs, SERIES, strict=False):
@@ -139,7 +141,9 @@ def _draw_categories(
     canvas.name_rows(ax, [value_label(schema, feature, code) for code in grid[order]])
     _key(ax, model, lines, outputs)
     ax.locator_params(axis="x", nbins=5)
-    canvas.finish(ax, x=unit, y=label(schema.name(feature)))
+    shown, known = np.isfinite(grid).sum(), len(schema.columns[feature].codes)
+    part = f" ({shown} of {known:,} categories)" * int(shown < known)
+    canvas.finish(ax, x=unit, y=label(schema.name(feature), 48) + part)
 
 
 def _draw_map(
