@@ -5,12 +5,13 @@ Here helpers stay as unoptimised IR, and only an entry point, with its helpers l
 private, goes through LLVM. That cuts compile time several times over.
 """
 
+import contextlib
 import pickle
 from collections.abc import Callable
 from typing import Any
 
 import numba
-from numba.core import codegen, compiler, serialize, types
+from numba.core import codegen, compiler, errors, serialize, types
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 
@@ -72,6 +73,13 @@ class _HelperCompiler(compiler.Compiler):
 class _NotFromPython(numba.core.registry.CPUDispatcher):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         raise TypeError(f"{self.py_func.__name__} is a helper: call it from a kernel or a task")
+
+    def get_call_template(self, args: Any, keywords: Any) -> Any:
+        """Compile once for all constants, not once for each, unless it needs their values."""
+        if not self.targetoptions["forceinline"]:
+            with contextlib.suppress(errors.TypingError):
+                return super().get_call_template(tuple(map(types.unliteral, args)), keywords)
+        return super().get_call_template(args, keywords)
 
 
 def compile_helper(function: Callable[..., Any], inline: bool) -> Any:

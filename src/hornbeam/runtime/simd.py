@@ -388,3 +388,16 @@ def prefetch(typer: Any, span: Any, index: Any) -> Any:
         call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), address, LANE(0), LANE(2), LANE(1))
 
     return _typed(types.none, (span, types.int64), emit)
+
+
+@_with_constants
+def mask_from_bits(typer: Any, bits: Any, lanes: Any) -> Any:
+    """The inverse of `mask_bits`."""
+    if (kind := _vector_of(types.boolean, lanes)) is None:
+        return None
+
+    def emit(context: Any, builder: Any, word: Any, _: Any) -> Any:
+        narrowed = builder.trunc(word, ir.IntType(kind.lanes))
+        return builder.bitcast(narrowed, context.get_value_type(kind))
+
+    return _typed(kind, (types.int64, lanes), emit)

@@ -5,11 +5,10 @@ and then steals from the others. The caller works too, and never waits for a thr
 taken an item: a team whose members are asleep or descheduled is merely a smaller team.
 """
 
-import contextlib
 import functools
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 
@@ -52,6 +51,7 @@ class Team(Struct):
         self.seats[:, _BELL] = [new_bell() for _ in range(size)]
         self._threads: dict[int, threading.Thread] = {}
         self._hired = False
+        self._uses = [0]
         self._lock = threading.Lock()
 
     def run(self, task: Task | Address, state: Struct, count: int) -> None:
@@ -95,27 +95,43 @@ class Team(Struct):
 
 
 _resting: dict[int, list[Team]] = {}
+_working: dict[tuple[int, int], Team] = {}  # by the hiring thread and the size
 if hasattr(os, "register_at_fork"):  # threads do not survive a fork
     os.register_at_fork(after_in_child=_resting.clear)
+    os.register_at_fork(after_in_child=_working.clear)
 
 
-@contextlib.contextmanager
-def hire(size: int) -> Iterator[Team]:
-    """A team for this caller alone. Its threads end after a moment's idleness, or on an error."""
-    resting = _resting.setdefault(size, [])
-    try:
-        team = resting.pop()
-    except IndexError:
-        team = Team(size)
-    try:
-        team._start()
-        yield team
-    except BaseException:
-        team._dismiss()
-        raise
-    finally:
-        team._hired = False
-        resting.append(team)
+class hire:
+    """`with hire(size) as team`: a team for this thread alone; nested uses share it.
+
+    Its threads end after a moment's idleness, or at once on an error.
+    """
+
+    def __init__(self, size: int) -> None:
+        self._key = (threading.get_ident(), size)
+
+    def __enter__(self) -> Team:
+        team = _working.get(self._key)
+        if team is None:
+            try:
+                team = _resting.setdefault(self._key[1], []).pop()
+            except IndexError:
+                team = Team(self._key[1])
+            team._start()
+            _working[self._key] = team
+        team._uses[0] += 1
+        self._team = team
+        return team
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        team = self._team
+        team._uses[0] -= 1
+        if team._uses[0] == 0 and _working.get(self._key) is team:
+            del _working[self._key]
+            if kind is not None:
+                team._dismiss()
+            team._hired = False
+            _resting[team.size].append(team)
 
 
 @functools.cache
@@ -144,11 +160,12 @@ def call(task: Address, state: Struct, item: int, thread: int) -> None:
 @helper
 def run(team: Team, task: Address, state: Struct, count: int) -> None:
     """`Team.run`, for compiled code. Tasks must not call it on the team that runs them."""
-    _run_at(team, task, address_of(state), count)
+    run_at(team, task, address_of(state), count)
 
 
 @helper
-def _run_at(team: Team, task: Address, state: int, count: int) -> None:
+def run_at(team: Team, task: Address, state: int, count: int) -> None:
+    """As `run`, given the address of the state."""
     failed = False
     if team.size == 1 or count <= 1:
         for item in range(count):
@@ -229,7 +246,7 @@ def _take_items(team: Team, thread: int) -> None:
 
 @kernel
 def _launch(team: Team, task: Address, state: int, count: int) -> None:
-    _run_at(team, task, state, count)
+    run_at(team, task, state, count)
 
 
 @kernel

@@ -1,0 +1,1 @@
+"""Growing one tree from gradients and a page of bins."""

@@ -1,0 +1,101 @@
+"""Adding rows into a thread's raw cells: the loop that a fit spends most of its time in.
+
+A task's item is `tile * lane groups + group`. `width` is how many lanes one addition covers.
+"""
+
+import numpy as np
+
+from hornbeam.data.page import RECORD_BYTES, SLOT_CELLS
+from hornbeam.grow.state import Growth
+from hornbeam.runtime import simd
+from hornbeam.runtime.jit import helper, task
+from hornbeam.runtime.spans import I32, I64, U8, clear, scratch, view_as
+from hornbeam.runtime.vectors import Vector
+
+LOOK_AHEAD = 32  # rows; the buffers of rows have this much slack
+
+
+@helper(inline=True)
+def _add(raw: I64, cell: int, value: Vector, width: int) -> None:
+    simd.store(raw, cell * width, simd.load(raw, cell * width, width) + value)
+
+
+@helper(inline=True)
+def _add_bytes(raw: I64, record: U8, first: int, count: int, value: Vector, width: int) -> None:
+    """`count` is a constant, so this unrolls to a load and an addition per slot."""
+    cells, bins = raw[first * SLOT_CELLS * width :], record[first:]
+    for slot in range(count):
+        _add(cells[slot * SLOT_CELLS * width :], bins[slot], value, width)
+
+
+@helper
+def _work(growth: Growth, item: int, thread: int) -> tuple[int, I64, I32]:
+    """The tile, the rows' cells, and the rows followed by their slack."""
+    desk, packed = growth.desks[thread], growth.shard.packed
+    half = growth.shard.rows[growth.nodes.depth[desk.node] & 1]
+    return (
+        item // len(packed),
+        packed[item % len(packed)],
+        half[desk.first : desk.stop + LOOK_AHEAD],
+    )
+
+
+@task
+def add_dense_rows(growth: Growth, item: int, thread: int, width: int) -> None:
+    page, layout, raw = growth.shard.page, growth.layout, growth.desks[thread].raw
+    tile, packed, rows = _work(growth, item, thread)
+    records = page.records[page.record_start[tile] : page.record_start[tile + 1]]
+    size, byte_slots, slots = layout.record_bytes[tile], layout.byte_slots[tile], layout.slots[tile]
+    raw_start, in_use = layout.slot_raw_start[tile], growth.desks[thread].slots
+    # Unless every slot is in use, all go through lists.
+    unrolled = byte_slots if in_use == (1 << slots) - 1 else 0
+    listed, listed_bytes, listed_count = scratch(RECORD_BYTES, np.int64), 0, 0
+    for slot in range(unrolled, slots):
+        listed[listed_count] = slot
+        listed_count += in_use >> slot & 1
+        listed_bytes = listed_count if slot < byte_slots else listed_bytes
+    for i in range(len(rows) - LOOK_AHEAD):
+        row, ahead = rows[i], rows[i + LOOK_AHEAD]
+        simd.prefetch(records, ahead * size)
+        simd.prefetch(packed, ahead * width)
+        record, value = records[row * size :], simd.load(packed, row * width, width)
+        if unrolled >= 8:
+            _add_bytes(raw, record, np.int64(0), np.int64(8), value, width)
+            if unrolled >= 16:
+                _add_bytes(raw, record, np.int64(8), np.int64(8), value, width)
+                if unrolled >= 24:
+                    _add_bytes(raw, record, np.int64(16), np.int64(8), value, width)
+                    if unrolled >= 32:
+                        _add_bytes(raw, record, np.int64(24), np.int64(8), value, width)
+        if unrolled & 4:
+            _add_bytes(raw, record, np.int64(unrolled & -8), np.int64(4), value, width)
+        if unrolled & 2:
+            _add_bytes(raw, record, np.int64(unrolled & -4), np.int64(2), value, width)
+        if unrolled & 1:
+            _add_bytes(raw, record, np.int64(unrolled & -2), np.int64(1), value, width)
+        if listed_count:
+            for k in range(listed_bytes):
+                _add(raw, listed[k] * SLOT_CELLS + record[listed[k]], value, width)
+            for k in range(listed_bytes, listed_count):
+                bin_ = view_as(record[2 * listed[k] - byte_slots :], np.uint16)[0]
+                _add(raw, raw_start[listed[k]] + bin_, value, width)
+    if layout.bundles[tile]:
+        for k in range(layout.unfold_start[tile], layout.unfold_start[tile + 1]):
+            value = simd.load(raw, layout.unfold_from[k] * width, width)
+            _add(raw, layout.unfold_to[k], value, width)
+        clear(raw[: layout.bundles[tile] * SLOT_CELLS * width])
+
+
+@task
+def add_sparse_rows(growth: Growth, item: int, thread: int, width: int) -> None:
+    page, raw = growth.shard.page, growth.desks[thread].raw
+    tile, packed, rows = _work(growth, item, thread)
+    row_start, row_cells = page.row_start[tile], page.row_cells
+    for i in range(len(rows) - LOOK_AHEAD):
+        row = rows[i]
+        simd.prefetch(row_start, rows[i + LOOK_AHEAD])
+        simd.prefetch(packed, rows[i + LOOK_AHEAD] * width)
+        simd.prefetch(row_cells, row_start[rows[i + LOOK_AHEAD // 2]])
+        value = simd.load(packed, row * width, width)
+        for entry in range(row_start[row], row_start[row + 1]):
+            _add(raw, row_cells[entry], value, width)

@@ -1,0 +1,333 @@
+"""The exact method: every gap between a node's values is a candidate.
+
+The cuts give each distinct value a bin, and presorted entries stand in for histograms. An entry
+is `cell << 32 | row`, where the cell numbers the bins of all features in one sequence. A block of
+features keeps its entries in order of cell, and parts them as the nodes are parted, so a node's
+entries stay together and sorted. Each feature's commonest bin (a sparse one's zeros) has none.
+"""
+
+import numpy as np
+
+from hornbeam.data.columns import Columns, read_bins
+from hornbeam.data.cuts import MISSING_BIN, edges_of
+from hornbeam.grow.scan import add_rest, best_threshold, could_win, offer_threshold, score_bound
+from hornbeam.grow.state import NONE, Desk, Growth
+from hornbeam.runtime import simd
+from hornbeam.runtime.jit import helper, kernel, task
+from hornbeam.runtime.ordering import count_below
+from hornbeam.runtime.spans import I32, I64, U8, Bools, I32x2, I64x2, clear, copy_into
+from hornbeam.runtime.structs import Address, Struct
+from hornbeam.runtime.target import HAS_AVX512
+from hornbeam.runtime.team import call, run
+
+_ROW = (1 << 32) - 1
+_MOST_BLOCKS, _LEAST_BLOCK = 128, 2048
+
+
+class SortedEntries(Struct):
+    entries: I64
+    block_start: I64  # (blocks + 1,) into the entries
+    default_bin: I64  # per feature
+    has_missing: Bools
+
+
+def sort_entries(columns: Columns) -> SortedEntries:
+    cuts = columns.cuts
+    counts, default_bin = np.zeros(len(cuts.values), np.int64), np.zeros(len(cuts.bins), np.int64)
+    rows, bins = np.arange(columns.rows, dtype=np.int32), np.empty(columns.rows, np.int32)
+    _count_cells(columns, rows, bins, counts, default_bin)
+    has_missing = counts[cuts.start[:-1] + MISSING_BIN] > 0
+    counts[cuts.start[:-1] + default_bin] = 0
+    cell_start = np.append(0, np.cumsum(counts))
+    feature_start, total = cell_start[cuts.start], cell_start[-1]
+    goals = np.linspace(0, total, min(_MOST_BLOCKS, total // _LEAST_BLOCK + 1) + 1)
+    block_start = np.unique(feature_start[np.searchsorted(feature_start, goals)])
+    entries = np.empty(total, np.int64)
+    _place_entries(columns, rows, bins, default_bin, cell_start, entries)
+    return SortedEntries(
+        entries=entries, block_start=block_start, default_bin=default_bin, has_missing=has_missing
+    )
+
+
+@helper
+def _stored(columns: Columns, feature: int, all_rows: I32, room: I32) -> tuple[I32, I32]:
+    """The rows in which a feature's bin is stored, and those bins."""
+    if columns.is_sparse:
+        first, stop = columns.start[feature], columns.start[feature + 1]
+        return columns.entry_row[first:stop], columns.entry_bin[first:stop]
+    read_bins(columns, feature, all_rows, room)
+    return all_rows, room
+
+
+@kernel
+def _count_cells(columns: Columns, all_rows: I32, room: I32, counts: I64, default_bin: I64) -> None:
+    for feature in range(len(default_bin)):
+        own = counts[columns.cuts.start[feature] : columns.cuts.start[feature + 1]]
+        bins = _stored(columns, feature, all_rows, room)[1]
+        for i in range(len(bins)):
+            own[bins[i]] += 1
+        if columns.is_sparse:
+            default_bin[feature] = columns.absent_bin[feature]
+            own[default_bin[feature]] += columns.rows - len(bins)
+        for bin_ in range(0 if columns.is_sparse else len(own)):
+            if own[bin_] > max(own[default_bin[feature]], columns.rows >> 3):
+                default_bin[feature] = bin_
+
+
+@kernel
+def _place_entries(
+    columns: Columns, all_rows: I32, room: I32, default_bin: I64, cell_start: I64, entries: I64
+) -> None:
+    for feature in range(len(default_bin)):
+        rows, bins = _stored(columns, feature, all_rows, room)
+        for i in range(len(rows)):
+            if bins[i] != default_bin[feature]:
+                cell = columns.cuts.start[feature] + bins[i]
+                entries[cell_start[cell]] = cell << 32 | rows[i]
+                cell_start[cell] += 1
+
+
+class ExactSearch(Struct):
+    growth: Growth
+    source: SortedEntries
+    entries: I64  # this tree's
+    start: I64x2  # (nodes, blocks) into those
+    stop: I64x2
+    goes_right: U8  # per row
+    spill: I64x2  # (threads, entries of a block + 8)
+    candidate_cell: I32x2  # (threads, bins of a feature + 16)
+    note_sides: Address
+    search_block: Address
+
+
+def make_search(growth: Growth, source: SortedEntries, threads: int) -> ExactSearch:
+    block_sizes = np.diff(source.block_start)
+    per_node = (len(growth.nodes.parent), len(block_sizes))
+    return ExactSearch(
+        growth=growth,
+        source=source,
+        entries=np.empty_like(source.entries),
+        start=np.zeros(per_node, np.int64),
+        stop=np.zeros(per_node, np.int64),
+        goes_right=np.zeros(growth.margin.shape[1], np.uint8),
+        spill=np.empty((threads, block_sizes.max(initial=0) + 8), np.int64),
+        candidate_cell=np.empty((threads, growth.layout.tile_cells), np.int32),
+        note_sides=note_sides.address(),
+        search_block=search_block.address(),
+    )
+
+
+@task
+def search(state: ExactSearch, item: int, thread: int) -> None:
+    growth, new_nodes = state.growth, state.growth.node_count - state.growth.first_new
+    run(growth.team, state.note_sides, state, new_nodes if growth.first_new else 0)
+    run(growth.team, state.search_block, state, state.start.shape[1] * ((new_nodes + 1) // 2))
+
+
+@helper
+def _either_wanted(growth: Growth, node: int) -> bool:
+    left = growth.nodes.left[growth.nodes.parent[node]]
+    return growth.nodes.wanted[left] or growth.nodes.wanted[left + 1]
+
+
+@task
+def note_sides(state: ExactSearch, item: int, thread: int) -> None:
+    growth, node, goes_right = state.growth, state.growth.first_new + item, state.goes_right
+    half = growth.shard.rows[growth.nodes.depth[node] & 1]
+    rows = half[growth.shard.start[node] : growth.shard.stop[node]]
+    for i in range(len(rows) if _either_wanted(growth, node) else 0):
+        goes_right[rows[i]] = item & 1
+
+
+@helper
+def _lane_values(growth: Growth, lane: int) -> I64:
+    """Row r's value is at r * lanes_at_a_time."""
+    width = growth.lanes_at_a_time
+    return growth.shard.packed[lane // width][lane & (width - 1) :]
+
+
+@helper
+def _run_of(growth: Growth, entries: I64, first: int) -> tuple[int, int]:
+    """The feature of an entry, and where that feature's entries stop."""
+    feature = count_below(growth.cuts.start, (entries[first] >> 32) + 1) - 1
+    return feature, first + count_below(entries[first:], growth.cuts.start[feature + 1] << 32)
+
+
+@helper
+def _fill_root(state: ExactSearch, block: int) -> None:
+    """Leave out the features that were not drawn, and the rows of no weight."""
+    growth, filled = state.growth, state.source.block_start[block]
+    source, first = state.source.entries[filled : state.source.block_start[block + 1]], 0
+    state.start[0, block], weight = filled, growth.weight
+    while first < len(source):
+        feature, stop = _run_of(growth, source, first)
+        if growth.built[feature] and len(weight):
+            for i in range(first, stop):
+                state.entries[filled] = source[i]
+                filled += weight[source[i] & _ROW] > 0
+        elif growth.built[feature]:
+            copy_into(state.entries[filled:], source[first:stop])
+            filled += stop - first
+        first = stop
+    state.stop[0, block] = filled
+
+
+@helper
+def _part_entries(state: ExactSearch, block: int, left: int, spill: I64) -> None:
+    parent, goes_right = state.growth.nodes.parent[left], state.goes_right
+    start, stop = state.start[parent, block], state.stop[parent, block]
+    entries, lefts, rights = state.entries[start:stop], 0, 0
+    whole = len(entries) & -8 if HAS_AVX512 else 0
+    for at in range(0, whole, 8):
+        bits = 0
+        for lane in range(8):
+            bits |= goes_right[entries[at + lane] & _ROW] << lane
+        group, is_right = simd.load(entries, at, 8), simd.mask_from_bits(bits, 8)
+        simd.store(entries, lefts, simd.compress(group, ~is_right))
+        simd.store(spill, rights, simd.compress(group, is_right))
+        rights += simd.count_ones(bits)
+        lefts = at + 8 - rights
+    for i in range(whole, len(entries)):
+        entries[lefts] = spill[rights] = entry = entries[i]
+        rights += goes_right[entry & _ROW]
+        lefts = i + 1 - rights
+    copy_into(entries[lefts:], spill[:rights])
+    state.start[left, block], state.stop[left + 1, block] = start, stop
+    state.stop[left, block] = state.start[left + 1, block] = start + lefts
+
+
+@helper
+def _add_up(growth: Growth, desk: Desk, entries: I64, missing_cell: int, cell_of: I32) -> int:
+    """Running totals at each distinct cell, after the missing one. Returns how many."""
+    last, width = 0, growth.lanes_at_a_time
+    cell_of[0] = missing_cell
+    for lane in range(growth.rule.lanes):
+        values, running = _lane_values(growth, lane), desk.cells[lane]
+        last, previous, total = 0, missing_cell, 0
+        running[0] = 0
+        for i in range(len(entries)):
+            cell, value = entries[i] >> 32, values[(entries[i] & _ROW) * width]
+            last += cell != previous
+            total += value
+            running[last], cell_of[last], previous = total, cell, cell
+    return last + 1
+
+
+@helper
+def _complete(
+    growth: Growth, desk: Desk, node: int, default_cell: int, cell_of: I32, count: int
+) -> int:
+    """Put in the default bin if the node has rows in it, and pad the totals. Returns the count."""
+    totals, has_rest = growth.nodes.sums[node], False
+    for lane in range(len(totals)):
+        has_rest |= desk.cells[lane, count - 1] != totals[lane]
+    place = count_below(cell_of[:count], default_cell) if has_rest else 0
+    if place:
+        copy_into(cell_of[place + 1 :], cell_of[place:count])
+        cell_of[place] = default_cell
+        for lane in range(len(totals)):
+            copy_into(desk.cells[lane][place:], desk.cells[lane][place - 1 : count])
+        count += 1
+    for lane in range(len(totals)):
+        simd.store(desk.cells[lane], count, simd.splat(desk.cells[lane, count - 1], 8))
+    if has_rest:
+        add_rest(desk.cells, totals, place, (count + 7) & -8)
+    return count
+
+
+@helper
+def _scan_numbers(state: ExactSearch, thread: int, node: int, feature: int, entries: I64) -> None:
+    growth, desk, cell_of = state.growth, state.growth.desks[thread], state.candidate_cell[thread]
+    missing_cell, values = growth.cuts.start[feature], growth.cuts.values
+    count = _add_up(growth, desk, entries, missing_cell, cell_of)
+    default_cell = missing_cell + state.source.default_bin[feature]
+    count = _complete(growth, desk, node, default_cell, cell_of, count)
+    first, stop = 0, (count + 7) & -8
+    if not could_win(growth, node, score_bound(growth, node, desk.cells, first, stop)):
+        return
+    prefers_left = not state.source.has_missing[feature]
+    gain, place, is_left = best_threshold(
+        growth, desk, node, feature, desk.cells, first, stop, prefers_left
+    )
+    place = _first_equal(desk.cells, min(place, count - 1))
+    below = values[cell_of[place]]
+    threshold = below + abs(below) + 1e-6  # XGBoost's, for all present values against the missing
+    following = _next_different(desk.cells, place, count)
+    if following < count:
+        above = values[cell_of[following]]
+        threshold = below / 2 + above / 2 if below / 2 + above / 2 > below else above
+    elif not threshold > below:
+        threshold = np.nan
+    last_left_bin = count_below(edges_of(growth.cuts, feature), threshold) if place else 0
+    offer_threshold(growth, desk, node, feature, gain, last_left_bin, threshold, is_left)
+
+
+@helper
+def _are_equal(cells: I64x2, one: int, other: int) -> bool:
+    equal = True
+    for lane in range(len(cells)):
+        equal &= cells[lane, one] == cells[lane, other]
+    return equal
+
+
+@helper
+def _first_equal(cells: I64x2, place: int) -> int:
+    """Values whose rows all round to nothing are passed over, as a default bin's would be."""
+    while place and _are_equal(cells, place - 1, place):
+        place -= 1
+    return place
+
+
+@helper
+def _next_different(cells: I64x2, place: int, count: int) -> int:
+    following = place + 1
+    while following < count and _are_equal(cells, place, following):
+        following += 1
+    return following
+
+
+@helper
+def _scan_categories(
+    state: ExactSearch, thread: int, node: int, feature: int, entries: I64
+) -> None:
+    growth, desk, first_cell = (
+        state.growth,
+        state.growth.desks[thread],
+        state.growth.cuts.start[feature],
+    )
+    stop = (growth.cuts.start[feature + 1] - first_cell + 7) & -8
+    for lane in range(growth.rule.lanes):
+        values, running = _lane_values(growth, lane), desk.cells[lane][:stop]
+        clear(running)
+        for i in range(len(entries)):
+            value = values[(entries[i] & _ROW) * growth.lanes_at_a_time]
+            running[(entries[i] >> 32) - first_cell] += value
+        for bin_ in range(1, stop):
+            running[bin_] += running[bin_ - 1]
+    add_rest(desk.cells, growth.nodes.sums[node], state.source.default_bin[feature], stop)
+    desk.node, desk.histogram, desk.first = node, NONE, 0
+    call(growth.scan_categories, growth, feature, thread)
+
+
+@task
+def search_block(state: ExactSearch, item: int, thread: int) -> None:
+    """Part one block's entries for a pair of new nodes, and scan both."""
+    growth, nodes = state.growth, state.growth.nodes
+    pairs = (growth.node_count - growth.first_new + 1) // 2
+    block, left = item // pairs, growth.first_new + 2 * (item % pairs)
+    if left == 0:
+        _fill_root(state, block)
+    elif _either_wanted(growth, left):
+        _part_entries(state, block, left, state.spill[thread])
+    for node in range(left, min(left + 2, growth.node_count)):
+        if not nodes.wanted[node]:
+            continue
+        entries, first = state.entries[state.start[node, block] : state.stop[node, block]], 0
+        while first < len(entries):
+            feature, stop = _run_of(growth, entries, first)
+            if growth.allowed[nodes.choice[node], feature]:
+                if growth.cuts.categorical[feature]:
+                    _scan_categories(state, thread, node, feature, entries[first:stop])
+                else:
+                    _scan_numbers(state, thread, node, feature, entries[first:stop])
+            first = stop

@@ -1,0 +1,151 @@
+"""The regularised objective: a node's weight and score, and the best of a run of candidates.
+
+Histogram, categorical and exact splits all come here as running totals.
+"""
+
+import numpy as np
+
+from hornbeam.grow.state import NONE, Nodes, Rule
+from hornbeam.runtime import simd
+from hornbeam.runtime.jit import helper
+from hornbeam.runtime.spans import I64, I64x2
+from hornbeam.runtime.vectors import Vector
+
+# A gain below this share of the node's score is rounding error.
+_NOISE = 2.0**-44
+# Covers the rounding in `quick_bound`, and in `coarsen`.
+_BOUND_SLACK = 1 + 2.0**-18
+
+
+@helper
+def coarsen(gain: Vector) -> Vector:
+    """Rounded to float32's 24 bits, so that gains that differ only by rounding are a tie."""
+    bits = simd.reinterpret(gain, np.int64)
+    return simd.reinterpret((bits + (1 << 28)) & -(1 << 29), np.float64)
+
+
+@helper
+def gradient_lane(rule: Rule, output: int) -> int:
+    return output << rule.is_wide
+
+
+@helper
+def hessian_lane(rule: Rule, output: int) -> int:
+    return (output << rule.is_wide) + rule.is_wide
+
+
+@helper
+def decode(rule: Rule, output: int, gradient: Vector, hessian: Vector) -> tuple[Vector, Vector]:
+    """Real sums from the integers in an output's gradient and hessian lanes."""
+    if rule.is_wide:
+        g, h = simd.convert(gradient, np.float64), simd.convert(hessian, np.float64)
+    else:
+        g = simd.convert(simd.convert(gradient >> 32, np.int32), np.float64)
+        h = simd.convert(simd.convert(hessian, np.int32), np.float64)
+    return g * rule.units[output, 0], h * rule.units[output, 1]
+
+
+@helper
+def real_sums(rule: Rule, sums: I64, output: int) -> tuple[float, float]:
+    return decode(rule, output, sums[gradient_lane(rule, output)], sums[hessian_lane(rule, output)])
+
+
+@helper
+def weight_and_score(
+    rule: Rule, gradient: Vector, hessian: Vector, lower: float, upper: float
+) -> tuple[Vector, Vector]:
+    """The best weight within bounds, and twice the fall in loss that it brings."""
+    pull = simd.minimum(simd.maximum(gradient, -rule.reg_alpha), rule.reg_alpha) - gradient
+    curvature = hessian + rule.reg_lambda
+    weight = simd.select(hessian > 0.0, pull / curvature, 0.0)
+    weight = simd.minimum(simd.maximum(weight, lower), upper)
+    cost = (gradient * 2.0 + curvature * weight) * weight + abs(weight) * (2.0 * rule.reg_alpha)
+    return weight, -cost
+
+
+@helper
+def node_weight(rule: Rule, nodes: Nodes, node: int, output: int) -> tuple[float, float]:
+    """A node's weight and score for one output."""
+    gradient, hessian = real_sums(rule, nodes.sums[node], output)
+    lower, upper = nodes.lower[node, output], nodes.upper[node, output]
+    return weight_and_score(rule, gradient, hessian, lower, upper)
+
+
+@helper
+def gain_to_beat(rule: Rule, nodes: Nodes, node: int) -> float:
+    """A split must gain at least this much."""
+    return max(coarsen(rule.least_gain), abs(nodes.score[node]) * _NOISE)
+
+
+@helper
+def best_candidate(
+    rule: Rule,
+    nodes: Nodes,
+    node: int,
+    cells: I64x2,
+    first: int,
+    stop: int,
+    less: I64,
+    direction: int,
+    last_wins: bool,
+) -> tuple[float, int]:
+    """The highest gain, and its place after `first`, where a left side is a cell minus `less`.
+
+    `cells` is (lanes, cells), and `stop - first` a multiple of 8. A `direction` of 1 or -1 admits
+    only weights that rise or fall from left to right.
+    """
+    totals, least_hessian = nodes.sums[node], rule.least_hessian[0] * rule.outputs
+    zeros = simd.splat(np.float64(0), 8)
+    best, best_place = zeros - np.inf, simd.splat(np.int64(0), 8)
+    for at in range(first, stop, 8):
+        score, left_mass, right_mass, valid = zeros, zeros, zeros, zeros == zeros
+        for output in range(rule.outputs):
+            g_lane, h_lane = gradient_lane(rule, output), hessian_lane(rule, output)
+            g = simd.load(cells[g_lane], at, 8) - less[g_lane]
+            h = simd.load(cells[h_lane], at, 8) - less[h_lane]
+            left_g, left_h = decode(rule, output, g, h)
+            right_g, right_h = decode(rule, output, totals[g_lane] - g, totals[h_lane] - h)
+            lower, upper = nodes.lower[node, output], nodes.upper[node, output]
+            left_weight, left_score = weight_and_score(rule, left_g, left_h, lower, upper)
+            right_weight, right_score = weight_and_score(rule, right_g, right_h, lower, upper)
+            score = score + (left_score + right_score)
+            left_mass, right_mass = left_mass + left_h, right_mass + right_h
+            valid = valid & ((right_weight - left_weight) * direction >= 0.0)
+        valid = valid & (simd.minimum(left_mass, right_mass) >= least_hessian)
+        if rule.count_lane != NONE:
+            count = simd.load(cells[rule.count_lane], at, 8) - less[rule.count_lane]
+            fewest = simd.minimum(count, totals[rule.count_lane] - count)
+            valid = valid & (fewest >= rule.min_child_samples)
+        gain = coarsen(score - nodes.score[node])
+        wins = valid & ((gain > best) | ((gain == best) & last_wins))
+        best, best_place = simd.select(wins, gain, best), simd.select(wins, at - first, best_place)
+    top = simd.largest(best)
+    sign = 1 if last_wins else -1
+    places = (best_place + simd.lane_numbers(np.int64, 8)) * sign
+    return top, simd.largest(simd.select(best == top, places, first - stop)) * sign
+
+
+@helper
+def quick_bound(rule: Rule, total: int, cells: I64, first: int, stop: int, less: int) -> float:
+    """At least the best score among narrow cells, at a small part of `best_candidate`'s cost.
+
+    Constraints and L1 only lower a score, so it leaves them out. It works in float32, with
+    hessians as shares of the node's so that nothing overflows.
+    """
+    g_unit, h_unit = rule.units[0, 0], rule.units[0, 1]
+    total_g, total_h = total >> 32, np.int64(np.int32(total))
+    per_curvature = 1.0 / (total_h * h_unit + rule.reg_lambda)
+    h_scale, ridge = np.float32(h_unit * per_curvature), np.float32(rule.reg_lambda * per_curvature)
+    least = int(min(rule.least_hessian[0] / h_unit, 2.0**31 - 2) + 0.5)
+    best = simd.splat(np.float32(0), 16)
+    for at in range(first, stop, 16):
+        low = simd.reinterpret(simd.load(cells, at, 8) - less, np.int32)
+        high = simd.reinterpret(simd.load(cells, min(at + 8, stop - 8), 8) - less, np.int32)
+        left_g, left_h = simd.odd_lanes(low, high), simd.even_lanes(low, high)
+        right_h = total_h - left_h
+        a = simd.convert(left_h, np.float32) * h_scale + ridge
+        b = simd.convert(right_h, np.float32) * h_scale + ridge
+        x, y = simd.convert(left_g, np.float32), simd.convert(total_g - left_g, np.float32)
+        score = (x * x * b + y * y * a) / (a * b)
+        best = simd.select((simd.minimum(left_h, right_h) >= least) & (score > best), score, best)
+    return simd.largest(best) * (g_unit * per_curvature * g_unit * _BOUND_SLACK)

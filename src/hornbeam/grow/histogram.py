@@ -1,0 +1,203 @@
+"""Histograms for a batch of nodes.
+
+Of two children only the smaller is built; the larger is what that leaves of its parent's. A
+build is cut into tiles of features and, if it is large, into pieces of rows. The thread that
+brings in a tile's last piece scans it at once, while it is still in cache. Histograms are kept in
+a bounded pool: the children of a node without one are both built.
+"""
+
+import numpy as np
+
+from hornbeam.grow.gain import real_sums
+from hornbeam.grow.state import NONE, Desk, Growth
+from hornbeam.runtime import simd
+from hornbeam.runtime.jit import helper, task
+from hornbeam.runtime.spans import Bools, I64x2, clear, view_as
+from hornbeam.runtime.team import acquire, call, release, run
+
+PIECES_PER_THREAD = 8
+_LEAST_PIECE, _LARGE_PIECE = 768, 65_536
+
+
+@helper
+def cells_of(growth: Growth, desk: Desk, histogram: int, tile: int) -> tuple[I64x2, int]:
+    """A histogram (the desk's own if NONE), and the number of the cell that it starts with."""
+    if histogram == NONE:
+        return desk.cells, growth.layout.cell_start[growth.layout.tile_start[tile]]
+    return growth.pool[histogram], 0
+
+
+@helper
+def features_built(growth: Growth, node: int) -> Bools:
+    if growth.builds_allowed_only:
+        return view_as(growth.allowed[growth.nodes.choice[node]], np.bool_)
+    return growth.built
+
+
+@helper
+def give_back_histogram(growth: Growth, node: int) -> None:
+    if growth.nodes.histogram[node] != NONE:
+        growth.free[growth.free_count] = growth.nodes.histogram[node]
+        growth.free_count += 1
+        growth.nodes.histogram[node] = NONE
+
+
+@helper
+def _take_histogram(growth: Growth, node: int) -> None:
+    if growth.nodes.histogram[node] == NONE and growth.free_count:
+        growth.free_count -= 1
+        growth.nodes.histogram[node] = growth.free[growth.free_count]
+
+
+@helper
+def _size(growth: Growth, node: int) -> float:
+    """Its rows. When they are spread out, an estimate that is known before they are parted."""
+    if not growth.is_spread:
+        return growth.shard.stop[node] - growth.shard.start[node]
+    sums, output = growth.nodes.sums, 0
+    share = (
+        real_sums(growth.rule, sums[node], output)[1] / real_sums(growth.rule, sums[0], output)[1]
+    )
+    return share * growth.row_count[0]
+
+
+@helper
+def is_worth_keeping(growth: Growth, node: int) -> bool:
+    has_scanned_children = growth.nodes.depth[node] + 1 < growth.max_depth
+    return (
+        has_scanned_children
+        and not growth.builds_allowed_only
+        and _size(growth, node) >= growth.rows_per_histogram
+    )
+
+
+@helper
+def _add_build(growth: Growth, node: int, sibling: int) -> None:
+    plan = growth.plan
+    plan.build_node[plan.builds], plan.build_sibling[plan.builds] = node, sibling
+    plan.builds += 1
+    if growth.is_spread or (growth.nodes.wanted[node] and is_worth_keeping(growth, node)):
+        _take_histogram(growth, node)
+
+
+@helper
+def plan_builds(growth: Growth) -> None:
+    nodes = growth.nodes
+    growth.plan.builds = 0
+    if growth.first_new == 0 and nodes.wanted[0]:
+        _add_build(growth, 0, NONE)
+    for left in range(max(1, growth.first_new), growth.node_count, 2):
+        parent = nodes.parent[left]
+        small = left + (_size(growth, left + 1) < _size(growth, left))
+        large = 2 * left + 1 - small
+        if nodes.histogram[parent] != NONE and nodes.wanted[large]:
+            nodes.histogram[large], nodes.histogram[parent] = nodes.histogram[parent], NONE
+            _add_build(growth, small, large)
+            continue
+        give_back_histogram(growth, parent)
+        for child in range(left, left + 2):
+            if nodes.wanted[child]:
+                _add_build(growth, child, NONE)
+
+
+@helper
+def _plan_pieces(growth: Growth) -> None:
+    plan, shard, threads = growth.plan, growth.shard, growth.team.size
+    tiles, total = len(growth.layout.tile_start) - 1, 0
+    for build in range(plan.builds):
+        total += shard.stop[plan.build_node[build]] - shard.start[plan.build_node[build]]
+    # Each extra piece costs a pass over the tile's cells, so cut only to keep the threads level.
+    share = total * tiles // threads + 1
+    least = max(_LEAST_PIECE, int(2 * growth.rows_per_histogram))
+    size = max(least, share if tiles == 1 and plan.builds == 1 else share // 2)
+    size = max(min(size, max(least, _LARGE_PIECE)), share // (PIECES_PER_THREAD - 1) + 1)
+    plan.pieces = 0
+    for build in range(plan.builds):
+        node = plan.build_node[build]
+        start, rows = shard.start[node], shard.stop[node] - shard.start[node]
+        pieces = 1 if threads == 1 else max(1, (rows + size * 3 // 4) // size)
+        if pieces > 1:
+            _take_histogram(growth, node)
+            pieces = 1 if growth.nodes.histogram[node] == NONE else pieces
+        plan.build_pieces[build] = pieces
+        clear(plan.merged[build])
+        for piece in range(pieces):
+            plan.piece_build[plan.pieces] = build
+            plan.piece_start[plan.pieces] = start + rows * piece // pieces
+            plan.piece_stop[plan.pieces] = start + rows * (piece + 1) // pieces
+            plan.pieces += 1
+
+
+@task
+def search(growth: Growth, item: int, thread: int) -> None:
+    """Build the new nodes' histograms from the shard in hand."""
+    if not growth.is_spread:
+        plan_builds(growth)
+    _plan_pieces(growth)
+    run(growth.team, growth.build, growth, growth.plan.pieces * (len(growth.layout.tile_start) - 1))
+
+
+@helper
+def _slots_in_use(growth: Growth, tile: int, built: Bools) -> int:
+    layout, slots = growth.layout, 0
+    for place in range(layout.tile_start[tile], layout.tile_start[tile + 1]):
+        slots |= built[layout.feature[place]] << layout.slot[place]
+    every = (2 << layout.slot[layout.tile_start[tile + 1] - 1]) - 1
+    # Skipping slots takes a slower loop, which a few skipped do not pay for.
+    return every if 5 * simd.count_ones(slots) > 4 * simd.count_ones(every) else slots
+
+
+@helper
+def _fold(growth: Growth, desk: Desk, tile: int, group: int, built: Bools, is_added: bool) -> None:
+    """Move a lane group from the raw cells to the desk's histogram, as running totals."""
+    layout, width = growth.layout, growth.lanes_at_a_time
+    cells, origin = cells_of(growth, desk, desk.histogram, tile)
+    zeros = simd.splat(np.int64(0), 8)
+    for place in range(layout.tile_start[tile], layout.tile_start[tile + 1]):
+        if not desk.slots >> layout.slot[place] & 1:
+            continue
+        first, stop = layout.cell_start[place] - origin, layout.cell_start[place + 1] - origin
+        raw = desk.raw[layout.raw_start[place] * width :][: (stop - first) * width]
+        lanes = min(width, growth.rule.lanes - group * width) * built[layout.feature[place]]
+        for lane in range(lanes):
+            target, carry = cells[group * width + lane][first:stop], zeros
+            for at in range(0, len(target), 8):
+                if width == 1:
+                    counts = simd.load(raw, at, 8)
+                    simd.store(raw, at, zeros)
+                else:
+                    counts = simd.gather(raw[at * width + lane :], desk.lane_steps, 0, 8)
+                counts = simd.running_total(counts)
+                totals = counts + carry
+                carry += counts[7]
+                simd.store(target, at, totals + simd.load(target, at, 8) if is_added else totals)
+        if width > 1 or lanes == 0:
+            clear(raw)
+
+
+@task
+def build(growth: Growth, item: int, thread: int) -> None:
+    plan, desk = growth.plan, growth.desks[thread]
+    tile, piece = item // plan.pieces, item % plan.pieces
+    build = plan.piece_build[piece]
+    node, groups = plan.build_node[build], len(growth.shard.packed)
+    built, is_shared = features_built(growth, node), plan.build_pieces[build] > 1
+    desk.node, desk.histogram = node, growth.nodes.histogram[node]
+    desk.first, desk.stop = plan.piece_start[piece], plan.piece_stop[piece]
+    desk.slots = _slots_in_use(growth, tile, built)
+    if desk.slots == 0:
+        return
+    merged, is_last = plan.merged[build], False
+    for group in range(groups):
+        call(growth.accumulate, growth, tile * groups + group, thread)
+        if is_shared:
+            acquire(plan.locks[build], tile)
+        counter = tile * groups + group
+        is_added = growth.is_spread or (is_shared and merged[counter] > 0)
+        _fold(growth, desk, tile, group, built, is_added)
+        if is_shared:
+            merged[counter] += 1
+            is_last = merged[counter] == plan.build_pieces[build]
+            release(plan.locks[build], tile)
+    if (is_last or not is_shared) and not growth.is_spread:
+        call(growth.finish, growth, tile * plan.builds + build, thread)

@@ -1,0 +1,84 @@
+"""Adding the latest tree to the margins of binned rows."""
+
+import numpy as np
+
+from hornbeam.data.columns import Columns
+from hornbeam.data.cuts import edges_of
+from hornbeam.grow.partition import mark_rows, move_rows
+from hornbeam.grow.record import Record
+from hornbeam.grow.state import NONE, Growth
+from hornbeam.model.forest import LEAF
+from hornbeam.runtime import simd
+from hornbeam.runtime.jit import helper, task
+from hornbeam.runtime.ordering import count_below
+from hornbeam.runtime.spans import I32, F64x2, scratch, view_as
+from hornbeam.runtime.structs import Struct
+
+ROUTE_BLOCK = 4096
+SEEN_BLOCK = 2048
+
+
+@task
+def add_to_seen(growth: Growth, block: int, thread: int) -> None:
+    """For the shard's rows that the tree saw, whose leaves are known."""
+    shard, values = growth.shard, growth.leaf_values
+    first = block * SEEN_BLOCK
+    leaves = shard.leaf[first : min(first + SEEN_BLOCK, shard.page.columns.rows)]
+    saw_all = shard.stop[0] == shard.page.columns.rows and values.shape[1] == 1
+    whole = len(leaves) & -8 if saw_all else 0
+    for output in range(values.shape[1]):
+        margin = growth.margin[growth.first_output + output][shard.offset + first :]
+        for at in range(0, whole, 8):
+            steps = simd.gather(view_as(values, np.float64), leaves, at, 8)
+            simd.store(margin, at, simd.load(margin, at, 8) + steps)
+        for i in range(whole, len(leaves)):
+            margin[i] += simd.select(leaves[i] == NONE, 0.0, values[max(leaves[i], 0), output])
+
+
+class Routing(Struct):
+    """Rows to send down the latest tree. Their cuts must include its thresholds, or all values."""
+
+    growth: Growth
+    record: Record
+    columns: Columns
+    margin: F64x2
+    offset: int  # of the first row, in `margin`
+    unseen_only: bool  # of the shard's rows
+
+
+@task
+def route(state: Routing, block: int, thread: int) -> None:
+    record, columns = state.record, state.columns
+    stack = scratch(3 * ROUTE_BLOCK + 3, np.int32)  # every waiting node has a row
+    halves, masks = scratch(2 * ROUTE_BLOCK, np.int32), scratch(ROUTE_BLOCK // 16, np.uint16)
+    count = 0
+    for row in range(block * ROUTE_BLOCK, min((block + 1) * ROUTE_BLOCK, columns.rows)):
+        halves[count] = row
+        count += not state.unseen_only or state.growth.shard.leaf[row] == NONE
+    waiting = _push(stack, 0, 0, 0, count)
+    while waiting:
+        waiting -= 3
+        node, start, stop = record.root + stack[waiting], stack[waiting + 1], stack[waiting + 2]
+        rows, feature = halves[start:stop], record.feature[node]
+        if feature == LEAF:
+            for output in range(record.value.shape[1]):
+                margin = state.margin[state.growth.first_output + output][state.offset :]
+                value = record.value[node, output]
+                for i in range(len(rows)):
+                    margin[rows[i]] += value
+            continue
+        codes = record.categories[record.category_start[node] : record.category_start[node + 1]]
+        edges = edges_of(columns.cuts, feature)
+        last_left_bin = 0 if len(codes) else count_below(edges, record.threshold[node])
+        default_left, table = record.default_left[node], state.growth.desks[thread].table
+        lefts = mark_rows(columns, feature, last_left_bin, default_left, codes, rows, masks, table)
+        first = start ^ ROUTE_BLOCK  # the same place in the other half
+        middle, stop, left = first + lefts, first + len(rows), record.left[node]
+        move_rows(rows, masks, halves[first:middle], halves[middle:stop])
+        waiting = _push(stack, _push(stack, waiting, left, first, middle), left + 1, middle, stop)
+
+
+@helper
+def _push(stack: I32, waiting: int, node: int, start: int, stop: int) -> int:
+    stack[waiting], stack[waiting + 1], stack[waiting + 2] = node, start, stop
+    return waiting + 3 * (start < stop)

@@ -1,0 +1,140 @@
+"""Parting a node's rows between its children.
+
+First a bit is marked for each row, which also counts the sides; then the rows move to the other
+half of the buffer, each chunk knowing where its own belong. Order is kept, so rows stay rising:
+
+    rows 0 2 3 5 | 6 7 9     left? 1 0 0 1 | 0 1 1     becomes   0 5 | 7 9   2 3 | 6
+"""
+
+import numpy as np
+
+from hornbeam.data.columns import Columns, read_bins
+from hornbeam.grow.state import Growth
+from hornbeam.runtime import simd
+from hornbeam.runtime.jit import helper, task
+from hornbeam.runtime.spans import I32, U8, U16, scratch
+from hornbeam.runtime.target import HAS_AVX512
+from hornbeam.runtime.team import run
+
+CHUNKS_PER_THREAD = 4
+_LEAST_CHUNK = 2048
+_STRIP = 512
+
+
+@helper
+def mark_rows(
+    columns: Columns,
+    feature: int,
+    last_left_bin: int,
+    default_left: bool,
+    categories: I32,
+    rows: I32,
+    masks: U16,
+    table: U8,
+) -> int:
+    """Set a bit of `masks` for each row that goes left. Returns how many do."""
+    bins, count = scratch(_STRIP, np.int32), 0
+    # Subtracting 1 wraps the missing bin round to the far right.
+    shift = 0 if default_left or len(categories) else 1
+    for i in range(len(categories)):
+        table[categories[i] + 1] = 1
+    table[0] = not default_left
+    for first in range(0, len(rows), _STRIP):
+        length = min(_STRIP, len(rows) - first)
+        read_bins(columns, feature, rows[first : first + length], bins)
+        for i in range(length if len(categories) else 0):
+            bins[i] = table[bins[i]]
+        for at in range(0, length, 16):
+            shifted = simd.reinterpret(simd.load(bins, at, 16) - shift, np.uint32)
+            bits = simd.mask_bits(shifted < last_left_bin + 1 - shift)
+            bits &= (1 << min(16, length - at)) - 1
+            masks[(first + at) >> 4] = bits
+            count += simd.count_ones(bits)
+    for i in range(len(categories)):
+        table[categories[i] + 1] = 0
+    return count
+
+
+@helper
+def move_rows(rows: I32, masks: U16, left: I32, right: I32) -> None:
+    """Fill `left` and `right`, whose lengths are the two counts, and write nothing beyond them."""
+    to_left = to_right = 0
+    if HAS_AVX512:
+        for at in range(0, len(rows), 16):
+            numbers, bits = simd.load_part(rows, at, 16), masks[at >> 4]
+            goes_left = simd.mask_from_bits(bits, 16)
+            simd.store_part(left, to_left, simd.compress(numbers, goes_left))
+            simd.store_part(right, to_right, simd.compress(numbers, ~goes_left))
+            to_left += simd.count_ones(bits)
+            to_right = at + 16 - to_left
+    else:
+        i = 0
+        while to_left < len(left) and to_right < len(right):
+            left[to_left] = right[to_right] = rows[i]
+            to_left += masks[i >> 4] >> (i & 15) & 1
+            i += 1
+            to_right = i - to_left
+        rest = left[to_left:] if to_left < len(left) else right[to_right:]
+        for k in range(len(rest)):
+            rest[k] = rows[i + k]
+
+
+@helper
+def partition_batch(growth: Growth) -> None:
+    """Part the rows of the parents of the new nodes."""
+    nodes, shard, plan = growth.nodes, growth.shard, growth.plan
+    total = 0
+    for child in range(growth.first_new, growth.node_count, 2):
+        total += shard.stop[nodes.parent[child]] - shard.start[nodes.parent[child]]
+    size = max(_LEAST_CHUNK, total // (CHUNKS_PER_THREAD * growth.team.size) + 1)
+    chunks = mask = 0
+    for child in range(growth.first_new, growth.node_count, 2):
+        node = nodes.parent[child]
+        start, stop = shard.start[node], shard.stop[node]
+        shard.start[child] = shard.stop[child] = start
+        shard.start[child + 1] = shard.stop[child + 1] = stop
+        for first in range(start, stop, size):
+            plan.chunk_node[chunks], plan.chunk_mask[chunks] = node, mask
+            plan.chunk_start[chunks], plan.chunk_stop[chunks] = first, min(stop, first + size)
+            mask += (plan.chunk_stop[chunks] - first + 15) >> 4
+            chunks += 1
+    run(growth.team, growth.mark, growth, chunks)
+    for chunk in range(chunks):
+        child = nodes.left[plan.chunk_node[chunk]]
+        plan.chunk_left_start[chunk] = shard.stop[child]
+        shard.stop[child] = shard.start[child + 1] = shard.stop[child] + plan.chunk_left[chunk]
+    run(growth.team, growth.move, growth, chunks)
+
+
+@helper
+def _chunk_rows(growth: Growth, chunk: int) -> I32:
+    plan = growth.plan
+    half = growth.shard.rows[growth.nodes.depth[plan.chunk_node[chunk]] & 1]
+    return half[plan.chunk_start[chunk] : plan.chunk_stop[chunk]]
+
+
+@task
+def mark(growth: Growth, chunk: int, thread: int) -> None:
+    nodes, plan, node = growth.nodes, growth.plan, growth.plan.chunk_node[chunk]
+    plan.chunk_left[chunk] = mark_rows(
+        growth.shard.page.columns,
+        nodes.feature[node],
+        nodes.last_left_bin[node],
+        nodes.default_left[node],
+        nodes.categories[node][: nodes.category_count[node]],
+        _chunk_rows(growth, chunk),
+        plan.masks[plan.chunk_mask[chunk] :],
+        growth.desks[thread].table,
+    )
+
+
+@task
+def move(growth: Growth, chunk: int, thread: int) -> None:
+    shard, plan, node = growth.shard, growth.plan, growth.plan.chunk_node[chunk]
+    rows, child = _chunk_rows(growth, chunk), growth.nodes.left[node]
+    left_start, left_count = plan.chunk_left_start[chunk], plan.chunk_left[chunk]
+    right_start = shard.start[child + 1] + plan.chunk_start[chunk] - left_start
+    half = shard.rows[growth.nodes.depth[child] & 1]
+    left = half[left_start : left_start + left_count]
+    right = half[right_start : right_start + len(rows) - left_count]
+    move_rows(rows, plan.masks[plan.chunk_mask[chunk] :], left, right)

@@ -1,0 +1,125 @@
+"""Finished trees, written one after another in the model's layout."""
+
+import numpy as np
+
+from hornbeam.grow.leaves import fine_weight
+from hornbeam.grow.state import Growth
+from hornbeam.model.forest import LEAF, Forest
+from hornbeam.runtime.jit import helper, kernel
+from hornbeam.runtime.ordering import count_below
+from hornbeam.runtime.spans import F64, I32, I64, Bools, F64x2, copy_into
+from hornbeam.runtime.structs import Counter, Struct
+
+_PER_NODE = ("feature", "threshold", "left", "default_left", "gain", "cover", "value")
+
+
+class Record(Struct):
+    """The arrays of a `Forest`, with room to spare."""
+
+    feature: I32
+    threshold: F64
+    left: I32
+    default_left: Bools
+    gain: F64
+    cover: F64
+    value: F64x2
+    category_start: I64
+    categories: I32
+    root: Counter  # of the latest tree
+    size: Counter
+
+    def __init__(self, leaf_width: int) -> None:
+        empty = Forest.empty(leaf_width)
+        names = (*_PER_NODE, "category_start", "categories")
+        super().__init__(**{name: getattr(empty, name) for name in names})
+        self._tree_start, self._round_start = [0], [0]
+        self._tree_output: list[int] = []
+
+    def add(self, growth: Growth, output: int, rate: float) -> None:
+        """Append the grown tree, and shrink `growth.leaf_values` by the rate as it does."""
+        nodes = 2 * growth.leaf_count
+        while not _write_tree.unchecked(growth, self, rate):
+            for name in (*_PER_NODE, "category_start"):
+                self._enlarge(name, 2 * (self.size + nodes) + 1024)
+            room = growth.nodes.categories.shape[1]
+            self._enlarge("categories", 2 * (self.category_start[self.size] + nodes * room))
+        self._tree_start.append(self.size)
+        self._tree_output.append(output)
+
+    def _enlarge(self, name: str, length: int) -> None:
+        old = getattr(self, name)
+        new = np.zeros((max(length, len(old)), *old.shape[1:]), old.dtype)
+        new[: len(old)] = old
+        setattr(self, name, new)
+
+    def end_round(self) -> None:
+        self._round_start.append(len(self._tree_output))
+
+    def forest(self, first_round: int = 0) -> Forest:
+        """A copy of the whole rounds from one on."""
+        round_start = np.array(self._round_start[first_round:], np.int64)
+        tree_start = np.array(self._tree_start[round_start[0] : round_start[-1] + 1], np.int64)
+        category_start = self.category_start[tree_start[0] : tree_start[-1] + 1]
+        outputs = self._tree_output[round_start[0] : round_start[-1]]
+        nodes = {name: getattr(self, name)[tree_start[0] : tree_start[-1]] for name in _PER_NODE}
+        return Forest(
+            round_start=round_start - round_start[0],
+            tree_start=tree_start - tree_start[0],
+            tree_output=np.array(outputs, np.int32),
+            tree_weight=np.ones(len(outputs)),
+            category_start=category_start - category_start[0],
+            categories=self.categories[category_start[0] : category_start[-1]].copy(),
+            **{name: values.copy() for name, values in nodes.items()},
+        )
+
+
+@helper
+def _write_categories(codes: I32, target: I32) -> None:
+    for i in range(len(codes)):
+        place = count_below(target[:i], codes[i])
+        copy_into(target[place + 1 :], target[place:i])
+        target[place] = codes[i]
+
+
+@kernel
+def _write_tree(growth: Growth, record: Record, rate: float) -> bool:
+    """Number the nodes level by level, and write them. False if there is no room."""
+    nodes, root, count = growth.nodes, record.size, 2 * growth.leaf_count - 1
+    most_categories = record.category_start[root] + growth.leaf_count * nodes.categories.shape[1]
+    if root + count >= len(record.feature) or most_categories > len(record.categories):
+        return False
+    order, listed = growth.queue, 1
+    order[0] = 0
+    for place in range(count):
+        node, at = order[place], root + place
+        is_split, filled = nodes.kept[node], record.category_start[at]
+        record.feature[at] = nodes.feature[node] if is_split else LEAF
+        record.left[at] = listed if is_split else LEAF
+        record.threshold[at] = nodes.threshold[node] if is_split else 0.0
+        record.gain[at] = nodes.gain[node] if is_split else 0.0
+        record.default_left[at] = is_split and nodes.default_left[node]
+        codes = nodes.categories[node][: nodes.category_count[node] if is_split else 0]
+        _write_categories(codes, record.categories[filled:])
+        record.category_start[at + 1] = filled + len(codes)
+        if is_split:
+            order[listed], order[listed + 1] = nodes.left[node], nodes.left[node] + 1
+            listed += 2
+    # A split's sums are gathered into the row of its leftmost leaf, on the way up.
+    for place in range(count - 1, -1, -1):
+        node, at, cover = order[place], root + place, 0.0
+        if nodes.kept[node]:
+            nodes.leaf[node] = nodes.leaf[nodes.left[node]]
+        leaf = nodes.leaf[node]
+        for output in range(growth.rule.outputs):
+            sums = growth.leaf_sums[leaf, output]
+            if nodes.kept[node]:
+                right = growth.leaf_sums[nodes.leaf[nodes.left[node] + 1], output]
+                sums[0], sums[1] = sums[0] + right[0], sums[1] + right[1]
+                value = rate * fine_weight(growth, node, output, sums[0], sums[1])
+            else:
+                value = growth.leaf_values[leaf, output] = rate * growth.leaf_values[leaf, output]
+            record.value[at, output] = value
+            cover += sums[1] / growth.fine_scales[output, 1]
+        record.cover[at] = max(cover, 0.0)
+    record.root, record.size = root, root + count
+    return True

@@ -1,0 +1,187 @@
+"""From finished histograms to each node's best split."""
+
+import numpy as np
+
+from hornbeam.data.page import NO_DEFAULT
+from hornbeam.grow.gain import best_candidate, gain_to_beat, quick_bound
+from hornbeam.grow.histogram import cells_of, features_built
+from hornbeam.grow.state import NONE, Desk, Growth
+from hornbeam.runtime import simd
+from hornbeam.runtime.jit import helper, task
+from hornbeam.runtime.spans import F64, I64, I64x2, copy_into
+from hornbeam.runtime.team import acquire, call, release
+
+
+@helper
+def claim(growth: Growth, node: int, feature: int, gain: float, left_sums: I64) -> bool:
+    """If this is the node's best split so far, lock the node and record what all splits have.
+
+    The caller fills in the rest, and releases the lock. Among equal gains the lowest feature wins.
+    """
+    nodes = growth.nodes
+    if gain < max(nodes.gain[node], gain_to_beat(growth.rule, nodes, node)):
+        return False
+    acquire(nodes.lock, node)
+    if gain < nodes.gain[node] or (gain == nodes.gain[node] and feature > nodes.feature[node]):
+        release(nodes.lock, node)
+        return False
+    nodes.gain[node], nodes.feature[node], nodes.category_count[node] = gain, feature, 0
+    copy_into(nodes.left_sums[node], left_sums)
+    return True
+
+
+@helper
+def could_win(growth: Growth, node: int, bound: float) -> bool:
+    nodes = growth.nodes
+    least = max(nodes.gain[node], gain_to_beat(growth.rule, nodes, node))
+    return bound - nodes.score[node] >= least
+
+
+@helper
+def score_bound(growth: Growth, node: int, cells: I64x2, first: int, stop: int) -> float:
+    """At least the score of a numeric feature's best split."""
+    rule = growth.rule
+    if rule.is_wide or rule.outputs > 1:
+        return np.inf
+    total, missing = growth.nodes.sums[node, 0], cells[0, first]
+    bound = quick_bound(rule, total, cells[0], first, stop, missing)
+    if missing:
+        bound = max(bound, quick_bound(rule, total, cells[0], first, stop, 0))
+    return bound
+
+
+@helper
+def best_threshold(
+    growth: Growth,
+    desk: Desk,
+    node: int,
+    feature: int,
+    cells: I64x2,
+    first: int,
+    stop: int,
+    prefers_left: bool,
+) -> tuple[float, int, bool]:
+    """A numeric feature's best gain, last left bin and default direction, by XGBoost's tie rules.
+
+    Missing goes right at the lowest threshold, unless left at the highest is strictly better. With
+    no missing rows only one is tried. Leaves the sums of the left side in `desk.sums[0]`.
+    """
+    rule, missing, has_missing = growth.rule, desk.sums[1], False
+    for lane in range(rule.lanes):
+        missing[lane] = cells[lane, first]
+        has_missing |= missing[lane] != 0
+    best, best_bin, best_left = -np.inf, 0, False
+    for side in range(2):
+        is_left = side == 1
+        if has_missing or is_left == prefers_left:
+            less, direction = desk.nothing if is_left else missing, rule.monotone[feature]
+            gain, bin_ = best_candidate(
+                rule, growth.nodes, node, cells, first, stop, less, direction, is_left
+            )
+            if gain > best:
+                best, best_bin, best_left = gain, bin_, is_left
+    for lane in range(rule.lanes):
+        desk.sums[0, lane] = cells[lane, first + best_bin] - (0 if best_left else missing[lane])
+    return best, best_bin, best_left
+
+
+@helper
+def offer_threshold(
+    growth: Growth,
+    desk: Desk,
+    node: int,
+    feature: int,
+    gain: float,
+    last_left_bin: int,
+    threshold: float,
+    default_left: bool,
+) -> None:
+    """A threshold of NaN stands for one above all values: it is turned round to minus infinity."""
+    nodes, left_sums = growth.nodes, desk.sums[0]
+    if threshold != threshold:
+        for lane in range(len(left_sums)):
+            left_sums[lane] = nodes.sums[node, lane] - left_sums[lane]
+        last_left_bin, default_left = 0, True
+    if claim(growth, node, feature, gain, left_sums):
+        nodes.threshold[node] = threshold if last_left_bin else -np.inf
+        nodes.last_left_bin[node], nodes.default_left[node] = last_left_bin, default_left
+        release(nodes.lock, node)
+
+
+@helper
+def add_rest(cells: I64x2, totals: I64, default: int, stop: int) -> None:
+    """Give a feature's default bin, which was left out, what the others leave of the total."""
+    for lane in range(len(totals)):
+        running = cells[lane]
+        rest = totals[lane] - running[stop - 1]
+        for at in range(default & -8, stop, 8):
+            from_default = simd.lane_numbers(np.int64, 8) >= default - at
+            simd.store(running, at, simd.load(running, at, 8) + simd.select(from_default, rest, 0))
+
+
+@helper
+def _subtract(larger: I64x2, first: int, stop: int, smaller: I64x2, origin: int) -> None:
+    for lane in range(len(larger)):
+        whole, part = larger[lane][first:stop], smaller[lane][first - origin :]
+        for at in range(0, len(whole), 8):
+            simd.store(whole, at, simd.load(whole, at, 8) - simd.load(part, at, 8))
+
+
+@helper
+def _judge(growth: Growth, thread: int, node: int, tile: int, bounds: F64, top: int) -> None:
+    """Scan the feature with the highest bound, and then any other that might still beat it."""
+    layout, desk, cuts = growth.layout, growth.desks[thread], growth.cuts
+    cells, origin = cells_of(growth, desk, growth.nodes.histogram[node], tile)
+    for turn in range(-1, len(bounds)):
+        index = top if turn < 0 else turn
+        if turn == top or not could_win(growth, node, bounds[index]):
+            continue
+        place = layout.tile_start[tile] + index
+        feature = layout.feature[place]
+        first, stop = layout.cell_start[place] - origin, layout.cell_start[place + 1] - origin
+        if cuts.categorical[feature]:
+            desk.node, desk.histogram, desk.first = node, growth.nodes.histogram[node], first
+            call(growth.scan_categories, growth, feature, thread)
+            continue
+        gain, bin_, is_left = best_threshold(growth, desk, node, feature, cells, first, stop, False)
+        above = cuts.start[feature] + bin_ + 1
+        threshold = cuts.values[above] if above < cuts.start[feature + 1] else np.nan
+        offer_threshold(growth, desk, node, feature, gain, bin_, threshold, is_left)
+
+
+@task
+def finish(growth: Growth, item: int, thread: int) -> None:
+    """Complete one tile of a build, find its sibling's by subtraction, and scan both."""
+    plan, nodes, layout, desk = growth.plan, growth.nodes, growth.layout, growth.desks[thread]
+    tile, build = item // plan.builds, item % plan.builds
+    node, sibling = plan.build_node[build], plan.build_sibling[build]
+    cells, origin = cells_of(growth, desk, nodes.histogram[node], tile)
+    built, first_place = features_built(growth, node), layout.tile_start[tile]
+    places = layout.tile_start[tile + 1] - first_place
+    for index in range(places):
+        place = first_place + index
+        feature = layout.feature[place]
+        first, stop = layout.cell_start[place], layout.cell_start[place + 1]
+        desk.bounds[0, index] = desk.bounds[1, index] = -np.inf
+        if not built[feature]:
+            continue
+        if layout.default_bin[place] != NO_DEFAULT:
+            default = first - origin + layout.default_bin[place]
+            add_rest(cells, nodes.sums[node], default, stop - origin)
+        if sibling != NONE:
+            _subtract(growth.pool[nodes.histogram[sibling]], first, stop, cells, origin)
+        for which in range(1 + (sibling != NONE)):
+            child = sibling if which else node
+            if nodes.wanted[child] and growth.allowed[nodes.choice[child], feature]:
+                own, start = cells_of(growth, desk, nodes.histogram[child], tile)
+                desk.bounds[which, index] = (
+                    np.inf
+                    if growth.cuts.categorical[feature]
+                    else score_bound(growth, child, own, first - start, stop - start)
+                )
+    for which in range(1 + (sibling != NONE)):
+        bounds, top, highest = desk.bounds[which][:places], 0, -np.inf
+        for index in range(places):
+            if highest < bounds[index] < np.inf:
+                top, highest = index, bounds[index]
+        _judge(growth, thread, sibling if which else node, tile, bounds, top)

@@ -1,0 +1,148 @@
+"""`Params`, resolved against the data into what the grower needs."""
+
+import dataclasses
+import difflib
+from collections.abc import Mapping
+
+import numpy as np
+
+from hornbeam.data.cuts import whole_weights
+from hornbeam.data.schema import Schema
+from hornbeam.errors import DataError, ParameterError
+from hornbeam.params import Params
+from hornbeam.runtime.collective import Collective
+from hornbeam.runtime.spans import F64, I64, F64x2
+
+_LEAST_GAIN = 1e-6  # XGBoost's, for labels of unit scale or more
+# Up to this many rows, wide cells cost little, and make a weight the same as repeated rows.
+SMALL_DATA = 4096
+# Weights whose mean is this many times their geometric mean leave the light rows too few bits.
+_MOST_WEIGHT_SKEW = 16
+
+
+@dataclasses.dataclass(frozen=True)
+class Weights:
+    """The rows' weights over all workers, by sums that no order can change."""
+
+    rows: int  # of positive weight
+    total: float
+    largest: float = 1.0
+    is_skewed: bool = False
+
+    @property
+    def typical(self) -> float:
+        """What one row weighs: 1, or the mean weight if that is less."""
+        return min(1.0, self.total / self.rows)
+
+    @classmethod
+    def of(cls, weight: F64 | None, rows: int, collective: Collective) -> "Weights":
+        if weight is None:
+            rows = int(collective.sum(np.array([rows]))[0])
+            return cls(rows, rows)
+        largest = float(collective.max(np.array([weight.max(initial=0)]))[0])
+        sums = np.zeros(3, np.int64)
+        for part in np.array_split(weight, len(weight) // 2**16 + 1):
+            exponents = np.frexp(part)[1].sum(dtype=np.int64)
+            sums += np.count_nonzero(part), whole_weights(part, largest).sum(), exponents
+        rows, whole, exponents = collective.sum(sums).tolist()
+        if rows == 0:
+            raise DataError("every row has zero weight, so there is nothing to learn from")
+        total = float(np.ldexp(float(whole), np.frexp(largest)[1] - 30))
+        is_skewed = total / rows > _MOST_WEIGHT_SKEW * 2.0 ** (exponents / rows)
+        return cls(rows, total, largest, is_skewed)
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    params: Params
+    outputs: int  # of one tree
+    weights: Weights
+    row_hessian: float  # the default of reg_lambda and min_child_weight
+    max_step: float
+    least_gain: float
+    monotone: I64  # per feature
+    groups: list[list[int]]
+
+    @property
+    def reg_lambda(self) -> float:
+        given = self.params.reg_lambda
+        return self.row_hessian if given is None else given
+
+    @property
+    def min_child_weight(self) -> float:
+        given = self.params.min_child_weight
+        return self.row_hessian if given is None else given
+
+    @property
+    def max_leaves(self) -> int:
+        by_depth = 2 ** min(self.params.max_depth or 40, 40)
+        return min(self.params.max_leaves or by_depth, by_depth, self.weights.rows)
+
+    @property
+    def always_wide(self) -> bool:
+        return self.weights.rows <= SMALL_DATA or self.weights.is_skewed
+
+
+def resolve(
+    params: Params,
+    schema: Schema,
+    outputs: int,
+    weights: Weights,
+    label_range: float,
+    default_max_step: float,
+    hessian_unit: float,
+) -> Settings:
+    if params.feature_weights is not None and len(params.feature_weights) != schema.width:
+        raise ParameterError(
+            f"feature_weights has {len(params.feature_weights)} values for {schema.width} features"
+        )
+    max_step = default_max_step if params.max_delta_step is None else params.max_delta_step
+    return Settings(
+        params,
+        outputs if params.multi_strategy == "multi_output_tree" else 1,
+        weights,
+        weights.typical * hessian_unit,
+        max_step or np.inf,
+        max(_LEAST_GAIN * weights.typical * min(1.0, label_range) ** 2, 1e-300),
+        _directions(params, schema),
+        [
+            sorted({_index_of(feature, schema, "interaction_constraints") for feature in group})
+            for group in params.interaction_constraints
+        ],
+    )
+
+
+def label_range(label: F64x2 | None, weight: F64 | None, collective: Collective) -> float:
+    """The narrowest range of a target that varies, or 1."""
+    if label is None:
+        return 1.0
+    counts = True if weight is None else weight > 0
+    highest = label.max(axis=1, where=counts, initial=-np.inf)
+    lowest = label.min(axis=1, where=counts, initial=np.inf)
+    ranges = collective.max(np.array([highest, -lowest])).sum(axis=0)
+    return float(ranges.min(where=ranges > 0, initial=1.0))
+
+
+def _index_of(feature: str | int, schema: Schema, parameter: str) -> int:
+    if isinstance(feature, int):
+        if feature >= schema.width:
+            raise ParameterError(f"{parameter} names feature {feature}, of only {schema.width}")
+        return feature
+    names = schema.names or tuple(map(schema.name, range(schema.width)))
+    if feature not in names:
+        nearest = difflib.get_close_matches(feature, names, 1)
+        hint = f"; did you mean {nearest[0]!r}?" if nearest else ""
+        raise ParameterError(f"{parameter} names {feature!r}, which is not a feature{hint}")
+    return names.index(feature)
+
+
+def _directions(params: Params, schema: Schema) -> I64:
+    given, directions = params.monotone_constraints, np.zeros(schema.width, np.int64)
+    for feature, direction in given.items() if isinstance(given, Mapping) else enumerate(given):
+        index = _index_of(feature, schema, "monotone_constraints")
+        if direction and schema.is_categorical(index):
+            raise ParameterError(
+                f"monotone_constraints names {schema.name(index)!r}, whose categories have no order"
+            )
+        directions[index] = direction
+    return directions

@@ -1,0 +1,217 @@
+"""What the steps of growing a tree share.
+
+Sums are fixed-point integers in int64 *lanes*. A narrow lane holds an output's gradient (high
+half) and hessian (low half), so one addition updates both; wide cells give each a lane. A last
+lane counts rows if a rule needs that. A histogram is (lanes, cells), and holds running totals
+within each feature: a cell is the left side of the split after its bin.
+"""
+
+from hornbeam.data.cuts import Cuts
+from hornbeam.data.page import Layout, Page
+from hornbeam.runtime.spans import (
+    F64,
+    I32,
+    I64,
+    U8,
+    U16,
+    Bools,
+    F32x2,
+    F64x2,
+    I32x2,
+    I64x2,
+    I64x3,
+    U8x2,
+)
+from hornbeam.runtime.structs import Address, Counter, Struct
+from hornbeam.runtime.team import Team
+
+NONE = -1  # no node, feature, leaf or histogram
+
+# The steps that visit rows. With several pages or workers, each is followed by a reduction.
+FIND_PEAKS, WEIGH, QUANTIZE, EXPAND, SETTLE = range(5)
+# How an attempt at a tree ends.
+GROWN, OTHER_PRECISION, OUT_OF_NODES, NOT_FINITE = range(4)
+
+
+class Rule(Struct):
+    """The regularised objective, and how to read a cell."""
+
+    reg_lambda: float
+    reg_alpha: float
+    max_step: float  # infinite if there is no limit
+    least_gain: float  # to split a node
+    prune_below: float  # gain; 0 unless weak splits are removed afterwards
+    min_child_weight: float
+    min_child_samples: int
+    monotone: I64  # per feature
+    outputs: int
+    is_wide: bool
+    lanes: int
+    count_lane: int  # or NONE
+    units: F64x2  # (outputs, 2): the gradient and hessian that one integer step stands for
+    least_hessian: F64  # (1,): min_child_weight, less this tree's rounding
+
+
+class Nodes(Struct):
+    """The tree so far. A split's two children are made together, left first."""
+
+    parent: I64
+    left: I64  # NONE until the node's rows are parted
+    depth: I64
+    key: I64  # of its random draws: a hash of its path, so the order of growth cannot matter
+    sums: I64x2  # (nodes, lanes)
+    lower: F64x2  # (nodes, outputs): bounds on the weight
+    upper: F64x2
+    score: F64
+    wanted: Bools  # whether to look for a split
+    turn: I64  # when it joined the queue
+    histogram: I64  # its place in the pool, or NONE
+    choice: I64  # its row of `Growth.allowed`
+    # The best split found, guarded by `lock`:
+    lock: I64
+    gain: F64
+    feature: I64
+    threshold: F64
+    last_left_bin: I64
+    default_left: Bools
+    left_sums: I64x2
+    category_count: I64
+    categories: I32x2  # (nodes, room): the codes that go right
+    # Once grown:
+    kept: Bools  # whether it is a split of the final tree
+    leaf: I64  # the number of the leaf that its rows end in, or NONE
+
+
+class Desk(Struct):
+    """A thread's own memory, and the arguments of the task that it is about to call."""
+
+    raw: I64  # (raw cells * lanes at a time); zero between uses
+    cells: I64x2  # a tile of a histogram that is not kept
+    bounds: F64x2  # (2, places): a quick upper bound on each feature's score, for two nodes
+    nothing: I64  # (lanes,) zeros
+    sums: I64x2  # (2, lanes)
+    lane_steps: I32  # 0, 1, 2, ... times the lanes at a time
+    table: U8  # by bin; zero between uses
+    keys: I64
+    candidates: I64x2  # (lanes, room)
+    node: Counter
+    feature: Counter
+    histogram: Counter
+    first: Counter  # cell or row
+    stop: Counter
+    slots: Counter  # a bit for each slot of the tile that is in use
+
+
+class Shard(Struct):
+    """A page, and where its rows are in the tree."""
+
+    page: Page
+    offset: int  # of its first row among this worker's rows
+    first_row: int  # among all rows
+    packed: I64x2  # (lane groups, rows * lanes at a time): each row as a cell
+    leaf: I32  # each row's leaf, or NONE if the tree did not see it; shares memory with `packed`
+    rows: I32x2  # (2, rows + slack): a node's rows rise, and are in half `depth % 2`
+    start: I64  # per node, into `rows`
+    stop: I64
+    block_counts: I64  # rows in use, per block
+
+
+class Plan(Struct):
+    """The work of one batch of nodes, cut into items for the threads."""
+
+    # Parting rows, per chunk:
+    chunk_node: I64
+    chunk_start: I64
+    chunk_stop: I64
+    chunk_mask: I64  # where its bits start in `masks`
+    chunk_left: I64  # how many of its rows go left
+    chunk_left_start: I64  # and where they go
+    masks: U16
+    # Histograms, per build:
+    build_node: I64
+    build_sibling: I64  # found by subtraction, or NONE
+    build_pieces: I64
+    merged: I64x2  # (builds, tiles * lane groups): pieces that are in
+    locks: I64x2  # (builds, tiles)
+    piece_build: I64
+    piece_start: I64
+    piece_stop: I64
+    builds: Counter
+    pieces: Counter
+
+
+class Growth(Struct):
+    team: Team
+    rule: Rule
+    nodes: Nodes
+    plan: Plan
+    desks: list[Desk]
+    cuts: Cuts
+    layout: Layout
+    shard: Shard  # the one being visited
+    is_spread: bool  # over pages or workers: histograms are summed before anything reads them
+
+    gradient: F32x2  # (all outputs, rows)
+    hessian: F32x2
+    margin: F64x2
+    weight: F64  # per row, or empty; a row of zero weight is left out
+    weight_scale: float  # a power of two that brings weights within float32
+    row_hessian: float  # the most that counts as one row's
+    whole_rows: float  # the total weight, counted in rows
+    always_wide: bool
+    first_output: int
+    key: int  # of this tree's random draws
+    peaks: I64x2  # (outputs, 2): the largest magnitudes, as float32 bits
+    moments: I64x3  # (outputs, 2, 3): see `quantize`
+    row_count: I64  # (1,)
+    fine_scales: F64x2  # (outputs, 2): integer steps per unit, for leaf sums
+    dithers: Counter
+
+    max_depth: int
+    max_leaves: int
+    max_batch: int  # of nodes to split at once
+    node_count: Counter
+    first_new: Counter  # nodes from here on were made in this batch
+    leaf_count: Counter
+    cursor: Counter
+    queue: I64
+    queued: Counter
+    is_full: Counter  # the nodes ran out
+
+    pool: I64x3  # (histograms, lanes, cells)
+    free: I64
+    free_count: Counter
+    reserve: int  # histograms that only the current batch may use
+    rows_per_histogram: float  # whose updates cost as much as a pass over its cells
+    lanes_at_a_time: int
+
+    built: Bools  # per feature: those drawn for this tree
+    allowed: U8x2  # (nodes of a batch or 1, features)
+    builds_allowed_only: bool
+
+    max_cat_to_onehot: int
+    max_cat_threshold: int
+    cat_smooth: F64  # per feature: the weight of the prior, in rows
+
+    leaf_sums: I64x3  # (leaves, outputs, 2)
+    leaf_values: F64x2  # (leaves, outputs)
+    leaf_node: I64
+    settle_blocks: Counter
+
+    # Late binding: the variant of each task that this fit needs. 0 where it needs none.
+    visit: Address
+    find_peaks: Address
+    weigh: Address
+    quantize: Address
+    mark: Address
+    move: Address
+    search: Address
+    search_state: int
+    build: Address
+    accumulate: Address
+    finish: Address
+    scan_categories: Address
+    choose_features: Address
+    feature_state: int
+    choose_nodes: Address
+    settle: Address

@@ -1,0 +1,224 @@
+"""Allocating a `Growth`, and binding the variants of the tasks that its settings need."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from hornbeam.data.page import CELL_GROUP, Page
+from hornbeam.grow import accumulate, frontier, histogram, leaves, loop, partition, quantize, scan
+from hornbeam.grow.settings import Settings
+from hornbeam.grow.state import NONE, Desk, Growth, Nodes, Plan, Rule, Shard
+from hornbeam.runtime.spans import I64, I32x2, aligned, round_up
+
+_POOL_BYTES = 400 << 20
+_BATCH_BYTES = 16 << 20
+_MOST_BATCH = 1024
+_BEST_FIRST_BATCH = 16
+# Building both children from few features beats building one from all, and subtracting.
+_DIRECT_BELOW_SHARE = 0.35
+
+
+def lanes_at_a_time(lanes: int) -> int:
+    return lanes if lanes <= 2 else 4
+
+
+def make_rule(settings: Settings, is_wide: bool) -> Rule:
+    params, lanes = settings.params, settings.outputs << is_wide
+    prunes, counts = params.tree_method == "exact", params.min_child_samples > 1
+    return Rule(
+        reg_lambda=settings.reg_lambda,
+        reg_alpha=params.reg_alpha,
+        max_step=settings.max_step,
+        least_gain=max(settings.least_gain, 0.0 if prunes else params.gamma),
+        prune_below=params.gamma if prunes else 0.0,
+        min_child_weight=settings.min_child_weight,
+        min_child_samples=min(params.min_child_samples, 2**60),
+        monotone=settings.monotone,
+        outputs=settings.outputs,
+        is_wide=is_wide,
+        lanes=lanes + counts,
+        count_lane=lanes if counts else NONE,
+        units=np.ones((settings.outputs, 2)),
+        least_hessian=np.zeros(1),
+    )
+
+
+def _integers(*shape: int) -> Any:
+    return np.zeros(shape, np.int64)
+
+
+def _make_nodes(capacity: int, rule: Rule, category_room: int) -> Nodes:
+    counts = ("parent", "left", "depth", "key", "turn", "histogram", "choice", "lock", "feature")
+    counts_too = ("last_left_bin", "category_count", "leaf")
+    return Nodes(
+        **{name: _integers(capacity) for name in counts + counts_too},
+        **{name: np.zeros(capacity) for name in ("score", "gain", "threshold")},
+        **{name: np.zeros(capacity, np.bool_) for name in ("wanted", "default_left", "kept")},
+        **{name: _integers(capacity, rule.lanes) for name in ("sums", "left_sums")},
+        **{name: np.zeros((capacity, rule.outputs)) for name in ("lower", "upper")},
+        categories=np.zeros((capacity, category_room), np.int32),
+    )
+
+
+def _make_desk(page: Page, rule: Rule, most_categories: int) -> Desk:
+    layout, width = page.layout, lanes_at_a_time(rule.lanes)
+    # Small arrays are padded, so that two threads' never share a cache line.
+    return Desk(
+        raw=aligned(layout.raw_cells * width, np.int64),
+        cells=aligned((rule.lanes, layout.tile_cells), np.int64),
+        bounds=aligned((2, int(np.diff(layout.tile_start).max(initial=0)) + 8), np.float64),
+        nothing=_integers(rule.lanes),
+        sums=aligned((18, rule.lanes), np.int64)[:2],
+        lane_steps=np.arange(8, dtype=np.int32) * width,
+        table=aligned(most_categories + 128, np.uint8),
+        keys=aligned(3 * most_categories + 32, np.int64),
+        candidates=aligned((rule.lanes, round_up(most_categories + 1, CELL_GROUP)), np.int64),
+    )
+
+
+def _make_plan(batch: int, tiles: int, groups: int, rows: int, threads: int) -> Plan:
+    chunks = batch + partition.CHUNKS_PER_THREAD * threads + 1
+    pieces = 2 * batch + histogram.PIECES_PER_THREAD * threads + 1
+    per_chunk = ("node", "start", "stop", "mask", "left", "left_start")
+    return Plan(
+        **{f"chunk_{name}": _integers(chunks) for name in per_chunk},
+        **{f"build_{name}": _integers(2 * batch) for name in ("node", "sibling", "pieces")},
+        **{f"piece_{name}": _integers(pieces) for name in ("build", "start", "stop")},
+        masks=np.zeros(rows // 16 + chunks + 1, np.uint16),
+        merged=_integers(2 * batch, tiles * groups),
+        locks=_integers(2 * batch, tiles),
+    )
+
+
+def row_buffer_shape(page: Page) -> tuple[int, int]:
+    return 2, round_up(page.columns.rows + accumulate.LOOK_AHEAD, 16)
+
+
+def make_shards(
+    pages: Sequence[Page], rows: Sequence[I32x2], packed: I64, growth: Growth, first_row: int
+) -> list[Shard]:
+    """`packed` has room for every lane of every row."""
+    shards, offset, width = [], 0, growth.lanes_at_a_time
+    lanes, capacity = round_up(growth.rule.lanes, width), len(growth.nodes.parent)
+    for page, buffer in zip(pages, rows, strict=True):
+        count = page.columns.rows
+        own = packed[offset * lanes : (offset + count) * lanes]
+        shard = Shard(
+            page=page,
+            offset=offset,
+            first_row=first_row + offset,
+            packed=own.reshape(lanes // width, count * width),
+            leaf=packed.view(np.int32)[offset : offset + count],
+            rows=buffer,
+            start=_integers(capacity),
+            stop=_integers(capacity),
+            block_counts=_integers(count // quantize.BLOCK + 2),
+        )
+        shards.append(shard)
+        offset += count
+    return shards
+
+
+def varies_by_node(settings: Settings) -> bool:
+    params = settings.params
+    return params.colsample_bylevel * params.colsample_bynode < 1 or bool(settings.groups)
+
+
+def _is_best_first(settings: Settings) -> bool:
+    """Without a limit on leaves, the order of growth cannot change the tree."""
+    return settings.params.grow_policy == "lossguide" and settings.params.max_leaves > 0
+
+
+def _pool_and_batch(
+    settings: Settings, page: Page, lanes: int, threads: int, is_spread: bool
+) -> tuple[int, int]:
+    """How many histograms to keep, and how many nodes to split at once."""
+    cells, features = int(page.layout.cell_start[-1]), len(settings.monotone)
+    per_node = features * varies_by_node(settings) + 16 * lanes * len(page.layout.tile_start)
+    batch = min(_MOST_BATCH, settings.max_leaves // 2 + 1, _BATCH_BYTES // (2 * per_node) + 1)
+    if _is_best_first(settings):
+        batch = min(batch, _BEST_FIRST_BATCH if is_spread else 4 * threads - 3)
+    affordable = max(2, _POOL_BYTES // max(1, 8 * lanes * cells))
+    if not is_spread:
+        return min(affordable, settings.max_leaves + 1), batch
+    batch = min(batch, max(1, affordable // 4))
+    return min(affordable, settings.max_leaves + 2 * batch), batch
+
+
+def make_growth(
+    settings: Settings,
+    pages: Sequence[Page],
+    is_wide: bool,
+    capacity: int,
+    threads: int,
+    is_spread: bool,
+) -> Growth:
+    """All but the team, the shard and the per-row arrays."""
+    params, weights, page = settings.params, settings.weights, pages[0]
+    rule, cuts, layout = make_rule(settings, is_wide), page.columns.cuts, page.layout
+    features, outputs, width = len(cuts.bins), rule.outputs, lanes_at_a_time(rule.lanes)
+    category_counts = np.where(cuts.categorical, cuts.bins - 1, 0)
+    most_categories = int(category_counts.max())
+    histograms, batch = _pool_and_batch(settings, page, rule.lanes, threads, is_spread)
+    cells, tiles = int(layout.cell_start[-1]), len(layout.tile_start) - 1
+    most_rows, leaf_room = max(page.columns.rows for page in pages), capacity // 2 + 1
+    is_rare = category_counts * 2 * params.cat_smooth > weights.total / weights.typical
+    is_smoothed = is_rare | (category_counts > params.max_cat_threshold)
+    node_share = params.colsample_bylevel * params.colsample_bynode
+    growth = Growth(
+        rule=rule,
+        nodes=_make_nodes(capacity, rule, min(most_categories, params.max_cat_threshold)),
+        plan=_make_plan(batch, tiles, -(-rule.lanes // width), most_rows, threads),
+        desks=[_make_desk(page, rule, most_categories) for _ in range(threads)],
+        cuts=cuts,
+        layout=layout,
+        is_spread=is_spread,
+        row_hessian=settings.row_hessian,
+        whole_rows=weights.total / weights.typical,
+        always_wide=settings.always_wide,
+        peaks=_integers(outputs, 2),
+        moments=_integers(outputs, 2, 3),
+        row_count=_integers(1),
+        fine_scales=np.ones((outputs, 2)),
+        max_depth=params.max_depth or 2**40,
+        max_leaves=settings.max_leaves,
+        max_batch=batch,
+        queue=_integers(capacity),
+        pool=aligned((histograms, rule.lanes, cells), np.int64),
+        free=_integers(histograms),
+        reserve=2 * batch * is_spread,
+        rows_per_histogram=cells
+        / max(1.0, page.updates_per_row * (8 if page.columns.is_sparse else 1)),
+        lanes_at_a_time=width,
+        built=np.ones(features, np.bool_),
+        allowed=np.ones((2 * batch if varies_by_node(settings) else 1, features), np.uint8),
+        builds_allowed_only=node_share < _DIRECT_BELOW_SHARE and not page.columns.is_sparse,
+        max_cat_to_onehot=min(params.max_cat_to_onehot, 2**60),
+        max_cat_threshold=min(params.max_cat_threshold, 2**60),
+        cat_smooth=is_smoothed * params.cat_smooth,
+        leaf_sums=_integers(leaf_room, outputs, 2),
+        leaf_values=np.zeros((leaf_room, outputs)),
+        leaf_node=_integers(leaf_room),
+    )
+    _bind_tasks(growth, settings, page)
+    return growth
+
+
+def _bind_tasks(growth: Growth, settings: Settings, page: Page) -> None:
+    growth.visit = loop.visit_shard.address()
+    growth.find_peaks, growth.weigh = quantize.find_peaks.address(), quantize.weigh.address()
+    growth.quantize = quantize.quantize.address(int(growth.rule.is_wide))
+    growth.mark, growth.move = partition.mark.address(), partition.move.address()
+    growth.settle = leaves.settle.address()
+    policy = frontier.choose_best if _is_best_first(settings) else frontier.choose_level
+    growth.choose_nodes = policy.address()
+    if growth.cuts.categorical.any():
+        from hornbeam.grow.categories import scan_categories
+
+        growth.scan_categories = scan_categories.address()
+    if settings.params.tree_method != "exact":
+        growth.search, growth.search_state = histogram.search.address(), growth.address
+        growth.build, growth.finish = histogram.build.address(), scan.finish.address()
+        add = accumulate.add_sparse_rows if page.columns.is_sparse else accumulate.add_dense_rows
+        growth.accumulate = add.address(growth.lanes_at_a_time)

@@ -1,0 +1,106 @@
+"""A table with its schema and targets, which keeps its bins from one fit to the next."""
+
+import dataclasses
+import functools
+
+import numpy as np
+
+from hornbeam.data.bundles import find_bundles
+from hornbeam.data.columns import Columns, bin_table
+from hornbeam.data.cuts import Cuts
+from hornbeam.data.cutting import find_cuts
+from hornbeam.data.page import Page, make_page
+from hornbeam.data.schema import Schema
+from hornbeam.data.table import Table
+from hornbeam.data.targets import Targets
+from hornbeam.runtime.spans import F64, I64
+from hornbeam.runtime.team import Team, hire, thread_count
+
+
+@dataclasses.dataclass
+class _Kept:
+    """The latest of each stage. Each is made again when what it was made from has changed."""
+
+    max_bin: int = 0
+    weight: F64 | None = None
+    cuts: Cuts | None = None
+    columns: Columns | None = None
+    page: Page | None = None
+
+
+class Dataset:
+    def __init__(
+        self, schema: Schema, table: Table | None, targets: Targets, ref: "Dataset | None" = None
+    ) -> None:
+        """`ref` lends its cuts. There is no table only in a part made by `take`."""
+        self.schema, self.targets, self._ref = schema, targets, ref
+        self._part_of: tuple[Dataset, I64] | None = None
+        self._kept = _Kept()
+        if table is not None:
+            self.table = table
+
+    @functools.cached_property
+    def table(self) -> Table:
+        assert self._part_of is not None
+        return self._part_of[0].table.take(self._part_of[1])
+
+    def take(self, rows: I64) -> "Dataset":
+        """Some of the rows, binned by the cuts of the whole."""
+        part = Dataset(self.schema, None, self.targets.take(rows), ref=self)
+        part._part_of = (self, np.arange(self.targets.rows)[rows])
+        return part
+
+    def with_targets(self, targets: Targets) -> "Dataset":
+        other = Dataset(self.schema, vars(self).get("table"), targets, self._ref)
+        other._part_of, other._kept = self._part_of, dataclasses.replace(self._kept)
+        return other
+
+    def cuts(self, max_bin: int, threads: int = 0) -> Cuts:
+        with hire(thread_count(threads)) as team:
+            return self.weighted_cuts(max_bin, self.targets.weight, team)
+
+    def prepare(self, max_bin: int, threads: int = 0) -> None:
+        with hire(thread_count(threads)) as team:
+            self.columns(self.weighted_cuts(max_bin, self.targets.weight, team), team)
+
+    def weighted_cuts(self, max_bin: int, weight: F64 | None, team: Team) -> Cuts:
+        if self._ref is not None:
+            return self._ref.weighted_cuts(max_bin, self._ref.targets.weight, team)
+        return self.own_cuts(max_bin, weight, team)
+
+    def own_cuts(self, max_bin: int, weight: F64 | None, team: Team) -> Cuts:
+        kept = self._kept
+        if kept.cuts is None or kept.max_bin != max_bin or not _are_equal(kept.weight, weight):
+            cuts = find_cuts(self.table, self.schema.category_counts(), weight, max_bin, team)
+            self._kept = kept = _Kept(max_bin, weight, cuts)
+        assert kept.cuts is not None
+        return kept.cuts
+
+    def columns(self, cuts: Cuts, team: Team) -> Columns:
+        columns = self._kept.columns
+        if columns is None or columns.cuts is not cuts:
+            self._kept.columns = columns = self._bin(cuts, team)
+        return columns
+
+    def _bin(self, cuts: Cuts, team: Team) -> Columns:
+        if self._part_of is not None:
+            whole, rows = self._part_of
+            if whole._kept.cuts is cuts and not whole.columns(cuts, team).is_sparse:
+                return whole.columns(cuts, team).take(rows)
+        return bin_table(self.table, cuts, team)
+
+    def page(self, columns: Columns, team: Team) -> Page:
+        page = self._kept.page
+        if page is None or page.columns is not columns:
+            bundles = [] if columns.is_sparse else find_bundles(columns, team)
+            self._kept.page = page = make_page(columns, bundles, team)
+        return page
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_kept": _Kept()}
+
+
+def _are_equal(one: F64 | None, other: F64 | None) -> bool:
+    if one is None or other is None or one is other:
+        return one is other
+    return np.array_equal(one, other)

@@ -1,0 +1,49 @@
+"""Dropout (DART; Rashmi and Gilad-Bachrach, 2015): a round fits with some trees left out."""
+
+import dataclasses
+from typing import NamedTuple
+
+import numpy as np
+
+from hornbeam.model import Forest
+from hornbeam.params import Params
+from hornbeam.runtime.hashing import key_of
+from hornbeam.runtime.spans import I64
+
+
+class Drop(NamedTuple):
+    trees: I64
+    dropped: Forest
+    old_factor: float  # what the dropped trees are scaled by afterwards
+    new_factor: float  # and the round's new trees
+
+
+def drops_trees(params: Params) -> bool:
+    return (params.rate_drop > 0 or params.one_drop) and params.skip_drop < 1
+
+
+def choose_drop(params: Params, forest: Forest, new_trees: int, key: int) -> Drop | None:
+    draws = (np.random.PCG64(key_of(key) % 2**64).random_raw(forest.trees + 2) >> 11) / 2**53
+    if forest.trees == 0 or draws[-1] < params.skip_drop:
+        return None
+    weights = forest.tree_weight if params.sample_type == "weighted" else np.ones(forest.trees)
+    trees = np.flatnonzero(draws[:-2] < params.rate_drop * weights / weights.mean())
+    if len(trees) == 0 and params.one_drop:
+        trees = np.searchsorted(np.cumsum(weights)[:-1], draws[-2:-1] * weights.sum())
+    if len(trees) == 0:
+        return None
+    rate = params.learning_rate / new_trees
+    parts = len(trees) if params.normalize_type == "tree" else 1
+    dropped = forest.take_trees(trees, np.array([0, len(trees)]))
+    return Drop(trees, dropped, parts / (parts + rate), 1 / (parts + rate))
+
+
+def after_round(forest: Forest, new: Forest, drop: Drop | None) -> Forest:
+    """The forest with the new round, whose values already have their factor."""
+    if drop is not None:
+        factors = np.ones(forest.trees)
+        factors[drop.trees] = drop.old_factor
+        values = forest.value * np.repeat(factors, np.diff(forest.tree_start))[:, None]
+        forest = dataclasses.replace(forest, tree_weight=forest.tree_weight * factors, value=values)
+        new = dataclasses.replace(new, tree_weight=new.tree_weight * drop.new_factor)
+    return Forest.join([forest, new])

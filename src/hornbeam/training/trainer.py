@@ -1,0 +1,308 @@
+"""The one trainer: each round turns gradients into trees, and adds those to the margins."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hornbeam.data.columns import Columns
+from hornbeam.data.cuts import Cuts
+from hornbeam.data.cutting import EVERY_VALUE
+from hornbeam.errors import DataError, ParameterError
+from hornbeam.grow.grower import Grower, unpaged
+from hornbeam.grow.record import Record
+from hornbeam.grow.settings import Weights, label_range, resolve
+from hornbeam.model import Forest, Model
+from hornbeam.objectives import metrics_for, objective_for
+from hornbeam.params import Params
+from hornbeam.predict import add_margins
+from hornbeam.runtime.collective import ALONE, Collective
+from hornbeam.runtime.hashing import key_of
+from hornbeam.runtime.spans import F64, F64x2, aligned
+from hornbeam.runtime.team import Team, hire, thread_count
+from hornbeam.training import dropout
+from hornbeam.training.approx import Recutter, fine_bins
+from hornbeam.training.dataset import Dataset
+from hornbeam.training.sampling import RowSampler, samples_rows
+
+_CELLS_PER_THREAD = 4096  # with less data than this each, more threads only cost time
+_FOR_ROWS, _FOR_DROPOUT = -1, -2
+
+
+class Score(NamedTuple):
+    data: str
+    metric: str
+    value: float
+    maximize: bool
+
+
+@dataclasses.dataclass(eq=False)
+class _Tracked:
+    """A data set whose margins follow the model."""
+
+    data: Dataset
+    margin: F64x2
+    columns: Columns = dataclasses.field(init=False)
+
+
+class Trainer:
+    """All data sets are in one schema: that of `start`, if training goes on from a model."""
+
+    def __init__(
+        self,
+        params: Params,
+        data: Dataset,
+        evals: Sequence[tuple[str, Dataset]] = (),
+        start: Model | None = None,
+        custom_objective: bool = False,
+        collective: Collective = ALONE,
+    ) -> None:
+        self._data, self._evals, self._start = data, list(evals), start
+        self._is_custom, self._collective = custom_objective, collective
+        for name, dataset in [("the training data", data), *((repr(n), d) for n, d in evals)]:
+            if dataset.targets.rows == 0:
+                raise DataError(f"{name} has no rows")
+        cells = data.targets.rows * data.schema.width
+        self._threads = min(thread_count(params.nthread), cells // _CELLS_PER_THREAD + 1)
+        self._hires: list[hire] = []
+        with hire(self._threads) as team:
+            self._adopt_objective(params)
+            self._begin(team)
+            self._configure(team)
+
+    def __enter__(self) -> "Trainer":
+        self._hires.append(hire(self._threads))
+        self._hires[-1].__enter__()
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        self._hires.pop().__exit__(*error)
+
+    def _adopt_objective(self, params: Params) -> None:
+        self.params, self._objective = params, objective_for(params)
+        if self._is_custom:
+            return
+        self._objective.check(self._data.targets)
+        for name, dataset in self._evals:
+            try:
+                self._objective.check(dataset.targets)
+            except DataError as error:
+                raise DataError(f"in evaluation set {name!r}, {error}") from None
+
+    def _begin(self, team: Team) -> None:
+        targets, start, params = self._data.targets, self._start, self.params
+        self.outputs = self._objective.outputs(targets, self._collective)
+        if self._is_custom and start is not None:
+            self.outputs = start.outputs
+        width = self.outputs if params.multi_strategy == "multi_output_tree" else 1
+        self._earlier = Forest.empty(width) if start is None else start.forest
+        if start is not None:
+            self._intercept = start.intercept
+        elif self._is_custom:  # nothing is known of the loss, so nothing can be estimated
+            self._intercept = self._objective.given_intercept(self.outputs)
+        else:
+            self._intercept = self._objective.intercept(
+                targets, self.outputs, team, self._collective
+            )
+        if len(self._intercept) != self.outputs:
+            raise DataError(
+                f"the model has {len(self._intercept)} outputs, the data {self.outputs}"
+            )
+        self.rounds, self._record, self._rounds_moved = self._earlier.rounds, Record(width), 0
+        datasets = dict.fromkeys([self._data, *(dataset for _, dataset in self._evals)])
+        self._tracked = {
+            dataset: _Tracked(dataset, self._first_margin(dataset, team)) for dataset in datasets
+        }
+        self._training = self._tracked[self._data]
+        self._gradient, self._hessian = aligned((2, self.outputs, targets.rows), np.float32)
+
+    def _first_margin(self, data: Dataset, team: Team) -> F64x2:
+        margin, base = (
+            aligned((self.outputs, data.targets.rows), np.float64),
+            data.targets.base_margin,
+        )
+        if base is not None and len(base) != self.outputs:
+            raise DataError(f"base_margin has {len(base)} columns for {self.outputs} outputs")
+        margin[:] = self._intercept[:, None] if base is None else base
+        if self._earlier.trees:
+            add_margins(self._earlier, data.table, margin, team)
+        return margin
+
+    def _configure(self, team: Team) -> None:
+        """Everything that depends on the parameters, but for the learning rate."""
+        params, objective, collective = self.params, self._objective, self._collective
+        targets, margin = self._data.targets, self._training.margin
+        self._weight = (
+            targets.weight if self._is_custom else objective.row_weights(targets, collective)
+        )
+        settings = resolve(
+            params,
+            self._data.schema,
+            self.outputs,
+            Weights.of(self._weight, targets.rows, collective),
+            label_range(targets.label, self._weight, collective),
+            objective.default_max_delta_step,
+            1.0 if self._is_custom else objective.hessian_unit(targets, collective),
+        )
+        self._width = settings.outputs
+        widths = {
+            self._record.value.shape[1],
+            self._earlier.leaf_width if self._earlier.trees else 0,
+        }
+        if widths - {0, self._width}:
+            raise ParameterError("multi_strategy must stay as it was for the model's earlier trees")
+        page = self._bin(team)
+        derivatives = (self._gradient, self._hessian)
+        self._grower = Grower(settings, [page], *derivatives, margin, self._threads)
+        self._sampler = None
+        if samples_rows(params):
+            self._sampler = RowSampler(
+                params, *derivatives, self._width, 0, self._threads, collective
+            )
+        if not self._is_custom:
+            self._find_gradients = objective.gradients(targets, margin, *derivatives, collective)
+            self._leaf_fit = objective.leaf_fit(targets, margin, collective)
+        self._scorers = [
+            (name, metric, metric.scorer(data.targets, self._tracked[data].margin, collective))
+            for name, data in self._evals
+            for metric in metrics_for(objective)
+        ]
+
+    def _bin(self, team: Team) -> Any:
+        """Bin every data set, and return the page to grow from."""
+        method, max_bin, data = self.params.tree_method, self.params.max_bin, self._data
+        if method != "exact":
+            limit = fine_bins(max_bin) if method == "approx" else max_bin
+            cuts = data.weighted_cuts(limit, self._weight, team)
+        for tracked in self._tracked.values():
+            if method == "exact":  # thresholds may fall anywhere, so no two values can share a bin
+                cuts = tracked.data.own_cuts(EVERY_VALUE, None, team)
+            tracked.columns = tracked.data.columns(cuts, team)
+        columns = self._training.columns
+        self._recutter = Recutter(columns, max_bin, team) if method == "approx" else None
+        if self._recutter:
+            return self._recutter.page
+        return unpaged(columns) if method == "exact" else data.page(columns, team)
+
+    def set_params(self, params: Params) -> None:
+        if dataclasses.replace(params, learning_rate=self.params.learning_rate) == self.params:
+            self.params = params
+            return
+        with hire(self._threads) as team:
+            self._adopt_objective(params)
+            if not self._is_custom:
+                outputs = self._objective.outputs(self._data.targets, self._collective)
+                if outputs != self.outputs:
+                    raise ParameterError(f"the model has {self.outputs} outputs, not {outputs}")
+            self._configure(team)
+
+    def boost(
+        self, gradient: NDArray[Any] | None = None, hessian: NDArray[Any] | None = None
+    ) -> None:
+        """One round. Given derivatives are (rows, outputs), and already weighted."""
+        with hire(self._threads) as team:
+            drop = self._next_drop()
+            shares = self._take_out(drop, team) if drop else []
+            weight, leaf_fit = self._weight, None
+            if gradient is None or hessian is None:
+                if self._is_custom:
+                    raise ParameterError("a custom objective must give gradients in every round")
+                self._find_gradients(team, self.rounds)
+                leaf_fit = self._leaf_fit
+            else:
+                self._gradient[:], self._hessian[:], weight = gradient.T, hessian.T, None
+            rate = self.params.learning_rate / self.params.num_parallel_tree
+            for output in range(0, self.outputs, self._width):
+                if self._recutter:
+                    self._recutter.recut(team, self._hessian[output : output + self._width], weight)
+                for copy in range(self.params.num_parallel_tree):
+                    self._grow(team, output, copy, weight)
+                    if leaf_fit:
+                        self._grower.refit(team, leaf_fit)
+                    self._keep(team, rate * drop.new_factor if drop else rate)
+            for margin, share in shares:
+                margin += share
+            self._end_round(drop)
+
+    def _grow(self, team: Team, output: int, copy: int, weight: F64 | None) -> None:
+        key = key_of(self.params.seed, self.rounds, output, copy)
+        if self._sampler:
+            weight = self._sampler.weights(team, weight, output, key_of(key, _FOR_ROWS))
+        self._grower.grow(team, output, key, weight)
+
+    def _keep(self, team: Team, rate: float) -> None:
+        self._grower.keep(team, self._record, rate, [self._training.columns])
+        for tracked in self._tracked.values():
+            if tracked is not self._training:
+                self._grower.route(team, self._record, tracked.columns, tracked.margin)
+
+    def _end_round(self, drop: dropout.Drop | None) -> None:
+        self._record.end_round()
+        self.rounds += 1
+        if drop:  # which scales earlier trees, so they are gathered in one forest
+            new = self._record.forest(self._rounds_moved)
+            self._earlier = dropout.after_round(self._earlier, new, drop)
+            self._rounds_moved += new.rounds
+
+    def _next_drop(self) -> dropout.Drop | None:
+        if not dropout.drops_trees(self.params):
+            return None
+        new = self._record.forest(self._rounds_moved)
+        self._earlier = Forest.join([self._earlier, new])
+        self._rounds_moved += new.rounds
+        trees = self.outputs // self._width * self.params.num_parallel_tree
+        key = key_of(self.params.seed, self.rounds, _FOR_DROPOUT)
+        return dropout.choose_drop(self.params, self._earlier, trees, key)
+
+    def _take_out(self, drop: dropout.Drop, team: Team) -> list[tuple[F64x2, F64x2]]:
+        """Remove the dropped trees from all margins. Returns what each gets back afterwards."""
+        shares = []
+        for tracked in self._tracked.values():
+            share = np.zeros_like(tracked.margin)
+            add_margins(drop.dropped, tracked.data.table, share, team)
+            tracked.margin -= share
+            shares.append((tracked.margin, share * drop.old_factor))
+        return shares
+
+    def evaluate(self) -> list[Score]:
+        with hire(self._threads) as team:
+            return [
+                Score(name, metric.name, scorer(team), metric.maximize)
+                for name, metric, scorer in self._scorers
+            ]
+
+    def margin(self, eval_index: int | None = None) -> NDArray[np.float64]:
+        """(rows, outputs), of an evaluation set, or those that the next gradients are taken at."""
+        if eval_index is not None:
+            return self._tracked[self._evals[eval_index][1]].margin.T.copy()
+        margin = self._training.margin
+        if drop := self._next_drop():
+            share = np.zeros_like(margin)
+            with hire(self._threads) as team:
+                add_margins(drop.dropped, self._data.table, share, team)
+            margin = margin - share
+        return margin.T.copy()
+
+    def model(self) -> Model:
+        new = self._record.forest(self._rounds_moved)
+        forest = Forest.join([self._earlier, new])
+        too_fine = set(self._start.finer_than_float32 if self._start else ())
+        if self.params.tree_method in ("auto", "hist"):
+            too_fine |= _finer_than_float32(forest, self._training.columns.cuts)
+        schema, features = self._data.schema, tuple(sorted(too_fine))
+        return Model(schema, forest, self._intercept, self.params, finer_than_float32=features)
+
+
+def _finer_than_float32(forest: Forest, cuts: Cuts) -> set[int]:
+    """The features with a split at a cut that float32 cannot tell from the cut before."""
+    with np.errstate(over="ignore"):
+        narrowed = cuts.values.astype(np.float32)
+    places = np.flatnonzero(narrowed[1:] == narrowed[:-1]) + 1
+    features = np.searchsorted(cuts.start, places, "right") - 1
+    return {
+        int(feature)
+        for feature in np.unique(features)
+        if np.isin(forest.threshold[forest.feature == feature], cuts.values[places]).any()
+    }
