@@ -42,7 +42,7 @@ def from_polars(series: Any) -> Raw:
         return from_text(series)
     if isinstance(dtype, pl.Categorical):
         return _from_categorical(series)
-    if isinstance(dtype, pl.Time):
+    if dtype == pl.Time:
         not_a_time = np.iinfo(np.int64).min
         return Times(series.to_physical().fill_null(not_a_time).to_numpy().view("m8[ns]"))
     if dtype.is_temporal():
