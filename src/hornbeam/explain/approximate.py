@@ -1,14 +1,37 @@
 """Saabas's attribution: each split on a row's path is credited with the change in the mean."""
 
 from hornbeam.explain.blocks import Job, leaf_place, read_block, rows_of, write_block
+from hornbeam.explain.plan import LEFT_CHILD, NODE, SHARE, Plan
 from hornbeam.model.forest import LEAF
 from hornbeam.predict.nodes import goes_right
-from hornbeam.runtime.jit import task
-from hornbeam.runtime.spans import clear
+from hornbeam.runtime.jit import kernel, task
+from hornbeam.runtime.spans import F64x2, clear
+from hornbeam.runtime.structs import Struct
+
+
+class Approximation(Struct):
+    job: Job
+    mean: F64x2  # (nodes, leaf width)
+
+
+def node_means(plan: Plan) -> F64x2:
+    """The cover-weighted mean of the leaves at or under each node."""
+    _average_upward(plan, mean := plan.value.copy())
+    return mean
+
+
+@kernel
+def _average_upward(plan: Plan, mean: F64x2) -> None:
+    for split in range(len(plan.integers) - 1, -1, -1):
+        node, left = plan.integers[split, NODE], plan.integers[split, LEFT_CHILD]
+        share = plan.reals[split, SHARE]
+        for output in range(mean.shape[1]):
+            mean[node, output] = share * mean[left, output] + (1 - share) * mean[left + 1, output]
 
 
 @task
-def approximate_block(job: Job, item: int, thread: int) -> None:
+def approximate_block(state: Approximation, item: int, thread: int) -> None:
+    job = state.job
     plan, values, sums = job.plan, job.values[thread], job.sums[thread]
     first, count = rows_of(job, item)
     read_block(job, first, count, values)
@@ -21,7 +44,7 @@ def approximate_block(job: Job, item: int, thread: int) -> None:
                 while plan.feature[node] != LEAF:
                     column = plan.column[plan.feature[node]]
                     child = root + plan.left[node] + goes_right(plan, node, values[column, row])
-                    sums[column, row] += plan.mean[child, place] - plan.mean[node, place]
+                    sums[column, row] += state.mean[child, place] - state.mean[node, place]
                     node = child
         write_block(job, first, count, output, sums)
         clear(sums)

@@ -223,7 +223,7 @@ def _credit_leaves(comparison: Comparison, split: int, words: int) -> None:
     clear(comparison.credit[: own.groups[level]])
     for side in range(2):
         if integers[FLAGS] & LEFT_IS_LEAF << side:
-            leaf = plan.mean[integers[LEFT_CHILD] + side, comparison.place]
+            leaf = plan.value[integers[LEFT_CHILD] + side, comparison.place]
             _credit_leaf(comparison, 2 * level + side, leaf, words)
     for first in range(0, level, _LEVELS):
         for row in range(own.rows):

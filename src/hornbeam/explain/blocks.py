@@ -37,7 +37,7 @@ def rows_of(job: Job, item: int) -> tuple[int, int]:
 @helper
 def leaf_place(plan: Plan, output: int) -> int:
     """Where an output is within a leaf."""
-    return output if plan.mean.shape[1] > 1 else 0
+    return output if plan.value.shape[1] > 1 else 0
 
 
 @helper

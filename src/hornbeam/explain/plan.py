@@ -33,7 +33,7 @@ POINTS = 8  # quadrature points that one walk of a tree carries
 
 class Plan(Nodes):
     cover: F64
-    mean: F64x2  # (nodes, leaf width): the cover-weighted mean of the leaves at or under a node
+    expected: F64x2  # (trees, leaf width): the cover-weighted mean of the leaves
     used: I64  # per column: its feature
     column: I32  # per feature: its column, or -1
     split_start: I64  # (trees + 1,)
@@ -58,7 +58,7 @@ class Plan(Nodes):
         self.split_start = starts_of(splits)
         self.integers = np.empty((self.split_start[-1], 6), np.int32)
         self.reals = np.empty((self.split_start[-1], 3))
-        self.mean = np.empty_like(forest.value)
+        self.expected = forest.value[forest.tree_start[:-1]]
         self.depth, self.distinct = np.zeros((2, forest.trees), np.int64)
         paths = [_Path(int(splits.max(initial=0)), len(self.used)) for _ in range(team.size)]
         team.run(_plan_tree, _Planning(plan=self, paths=paths), forest.trees)
@@ -106,12 +106,14 @@ _SPLIT, _SHADOWED, _DISTINCT = range(3)
 class _Path(Struct):
     waiting: I64x2  # a stack of (node, slot)
     open: I64x2  # per level: its split, the `latest` that it replaced, and the features so far
+    chance: F64  # per slot: of reaching the node, by cover alone
     latest: I64  # per column: one more than the level of the lowest open split on it, or 0
 
     def __init__(self, splits: int, columns: int) -> None:
         super().__init__(
             waiting=np.empty((splits + 2, 2), np.int64),
             open=np.empty((splits + 1, 3), np.int64),
+            chance=np.empty(2 * splits + 2),
             latest=np.zeros(columns + 16, np.int64),  # padded: threads share no cache line
         )
 
@@ -161,33 +163,36 @@ def _open(plan: Plan, path: _Path, split: int, level: int) -> None:
 
 
 @helper
-def _close(plan: Plan, path: _Path, level: int) -> None:
-    split = path.open[level, _SPLIT]
-    integers, share, mean = plan.integers[split], plan.reals[split, SHARE], plan.mean
-    path.latest[integers[COLUMN]] = path.open[level, _SHADOWED]
-    node, left = integers[NODE], integers[LEFT_CHILD]
-    for output in range(mean.shape[1]):
-        mean[node, output] = share * mean[left, output] + (1 - share) * mean[left + 1, output]
+def _add_leaves(plan: Plan, path: _Path, tree: int, split: int, level: int) -> None:
+    """Add a split's leaves to the tree's expected value, each by the chance of reaching it."""
+    integers, expected = plan.integers[split], plan.expected[tree]
+    slot, share = integers[SLOT], plan.reals[split, SHARE]
+    chance = path.chance[slot] if level else 1.0
+    for side in range(2):
+        part = path.chance[2 * level + 2 + side] = chance * abs(side - share)
+        part *= integers[FLAGS] >> side & LEFT_IS_LEAF
+        for output in range(len(expected)):
+            before = expected[output] if level or side else 0.0
+            expected[output] = before + part * plan.value[integers[LEFT_CHILD] + side, output]
 
 
 @task
 def _plan_tree(planning: _Planning, tree: int, thread: int) -> None:
     plan, path = planning.plan, planning.paths[thread]
     root, split, waiting = plan.tree_start[tree], plan.split_start[tree], path.waiting
-    for node in range(root, plan.tree_start[tree + 1]):
-        for output in range(plan.mean.shape[1]):
-            plan.mean[node, output] = plan.value[node, output]
     waiting[0, 0], waiting[0, 1] = root, 0
     count, levels, depth, distinct = int(plan.feature[root] != LEAF), 0, 0, 0
     while count or levels:
         slot = waiting[count - 1, 1] if count else 0
         if levels > slot >> 1:
             levels -= 1
-            _close(plan, path, levels)
+            column = plan.integers[path.open[levels, _SPLIT], COLUMN]
+            path.latest[column] = path.open[levels, _SHADOWED]
             continue
         count -= 1
         _describe(plan, split, root, waiting[count, 0], slot)
         _open(plan, path, split, levels)
+        _add_leaves(plan, path, tree, split, levels)
         distinct = max(distinct, path.open[levels, _DISTINCT])
         levels += 1
         depth = max(depth, levels)

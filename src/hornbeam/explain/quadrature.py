@@ -49,9 +49,11 @@ from hornbeam.runtime.jit import helper, kernel, task
 from hornbeam.runtime.simd import load, select, splat, store
 from hornbeam.runtime.spans import F64, I64, F64x2, I32x2, aligned, clear
 from hornbeam.runtime.structs import Counter, Struct
+from hornbeam.runtime.target import HAS_AVX512
 from hornbeam.runtime.vectors import Vector
 
-LANES = 16  # a block's rows are a multiple of this
+# Rows to a vector: for a few rows, and for many. A block's rows are a multiple of its lanes.
+FEW_LANES, MANY_LANES = 8, 32 if HAS_AVX512 else 16
 
 
 class Walk(Struct):
@@ -81,7 +83,7 @@ class Walk(Struct):
             plan=plan,
             values=job.values[thread],
             sums=job.sums[thread],
-            cells=aligned((slots, POINTS * rows + LANES), np.float64),
+            cells=aligned((slots, POINTS * rows + FEW_LANES), np.float64),
             followed=aligned((slots, rows), np.float64),
             surprise=aligned((plan.levels, rows), np.float64),
             trust=aligned((plan.levels, 2 * POINTS), np.float64),
@@ -122,7 +124,9 @@ def _going_left(values: Vector, threshold: float, flags: int, followed: Vector) 
 
 
 @helper(inline=True)
-def _descend(walk: Walk, split: int, values: F64, threshold: float, with_pairs: bool) -> None:
+def _descend(
+    walk: Walk, split: int, values: F64, threshold: float, with_pairs: bool, lanes: int
+) -> None:
     """Give each child its chance or, if it is a leaf, its value."""
     plan, points = walk.plan, walk.points
     integers, share = plan.integers[split], plan.reals[split, SHARE]
@@ -130,9 +134,9 @@ def _descend(walk: Walk, split: int, values: F64, threshold: float, with_pairs: 
     below, trust = (slot | 1) + 1, walk.trust[slot >> 1]
     here, left, right = walk.cells[slot], walk.cells[below], walk.cells[below + 1]
     earlier, surprises = walk.followed[integers[EARLIER]], walk.surprise[slot >> 1]
-    for row in range(0, walk.rows, LANES):
-        followed = load(earlier, row, LANES)
-        goes_left = _going_left(load(values, row, LANES), threshold, flags, followed)
+    for row in range(0, walk.rows, lanes):
+        followed = load(earlier, row, lanes)
+        goes_left = _going_left(load(values, row, lanes), threshold, flags, followed)
         if flags & LEFT_ASKS_AGAIN:
             store(walk.followed[below], row, goes_left)
         if flags & RIGHT_ASKS_AGAIN:
@@ -140,8 +144,8 @@ def _descend(walk: Walk, split: int, values: F64, threshold: float, with_pairs: 
         surprise = goes_left - share * followed
         store(surprises, row, surprise)
         for point in range(points):
-            at = row * points + point * LANES
-            leftward, chance = share + trust[point] * surprise, load(here, at, LANES)
+            at = row * points + point * lanes
+            leftward, chance = share + trust[point] * surprise, load(here, at, lanes)
             rightward = 1.0 - leftward
             store(left, at, chance * leftward)
             store(right, at, chance * rightward)
@@ -151,59 +155,61 @@ def _descend(walk: Walk, split: int, values: F64, threshold: float, with_pairs: 
                 store(walk.slopes[below + 1], at, select(rightward != 0, -slope / rightward, 0.0))
     if flags & (LEFT_IS_LEAF | RIGHT_IS_LEAF):
         side = (flags & RIGHT_IS_LEAF) >> 1
-        leaf = splat(plan.mean[child + side, walk.place], LANES)
-        for at in range(0, walk.rows * points, LANES):
+        leaf = splat(plan.value[child + side, walk.place], lanes)
+        for at in range(0, walk.rows * points, lanes):
             store(walk.cells[below + side], at, leaf)
 
 
 @helper(inline=True)
-def _finish_twig(walk: Walk, split: int, values: F64, threshold: float, with_pairs: bool) -> None:
+def _finish_twig(
+    walk: Walk, split: int, values: F64, threshold: float, with_pairs: bool, lanes: int
+) -> None:
     """Both passes at once for a split into two leaves, as about half of all splits are."""
     plan, points = walk.plan, walk.points
     integers, share = plan.integers[split], plan.reals[split, SHARE]
     slot, flags, child = integers[SLOT], integers[FLAGS], integers[LEFT_CHILD]
     here, trust, sums = walk.cells[slot], walk.trust[slot >> 1], walk.sums[integers[COLUMN]]
-    earlier, right = walk.followed[integers[EARLIER]], plan.mean[child + 1, walk.place]
-    gap = plan.mean[child, walk.place] - right
+    earlier, right = walk.followed[integers[EARLIER]], plan.value[child + 1, walk.place]
+    gap = plan.value[child, walk.place] - right
     mean = right + share * gap
-    for row in range(0, walk.rows, LANES):
-        followed = load(earlier, row, LANES)
-        goes_left = _going_left(load(values, row, LANES), threshold, flags, followed)
-        shift, total = (goes_left - share * followed) * gap, splat(0.0, LANES)
+    for row in range(0, walk.rows, lanes):
+        followed = load(earlier, row, lanes)
+        goes_left = _going_left(load(values, row, lanes), threshold, flags, followed)
+        shift, total = (goes_left - share * followed) * gap, splat(0.0, lanes)
         for point in range(points):
-            at = row * points + point * LANES
-            term = trust[POINTS + point] * load(here, at, LANES)
+            at = row * points + point * lanes
+            term = trust[POINTS + point] * load(here, at, lanes)
             total += term
             store(here, at, mean + trust[point] * shift)
             if with_pairs:
                 store(walk.terms, at, term * shift)
-        store(sums, row, load(sums, row, LANES) + total * shift)
+        store(sums, row, load(sums, row, lanes) + total * shift)
 
 
 @helper(inline=True)
-def _finish(walk: Walk, level: int, with_pairs: bool) -> None:
+def _finish(walk: Walk, level: int, with_pairs: bool, lanes: int) -> None:
     """Credit an open split whose children are finished, and replace its chance by its mean."""
     plan, points, split = walk.plan, walk.points, walk.open[level]
     integers, share = plan.integers[split], plan.reals[split, SHARE]
     trust, sums, surprises = walk.trust[level], walk.sums[integers[COLUMN]], walk.surprise[level]
     here = walk.cells[integers[SLOT]]
     left, right = walk.cells[2 * level + 2], walk.cells[2 * level + 3]
-    for row in range(0, walk.rows, LANES):
-        surprise, total = load(surprises, row, LANES), splat(0.0, LANES)
+    for row in range(0, walk.rows, lanes):
+        surprise, total = load(surprises, row, lanes), splat(0.0, lanes)
         for point in range(points):
-            at = row * points + point * LANES
-            right_mean = load(right, at, LANES)
-            gap = load(left, at, LANES) - right_mean
-            term = trust[POINTS + point] * load(here, at, LANES) * gap
+            at = row * points + point * lanes
+            right_mean = load(right, at, lanes)
+            gap = load(left, at, lanes) - right_mean
+            term = trust[POINTS + point] * load(here, at, lanes) * gap
             total += term
             store(here, at, right_mean + (share + trust[point] * surprise) * gap)
             if with_pairs:
                 store(walk.terms, at, term * surprise)
-        store(sums, row, load(sums, row, LANES) + total * surprise)
+        store(sums, row, load(sums, row, lanes) + total * surprise)
 
 
 @helper
-def _credit_pairs(walk: Walk, level: int) -> None:
+def _credit_pairs(walk: Walk, level: int, lanes: int) -> None:
     """Differentiate a split's terms again, in the feature of each split above it."""
     integers, points, terms = walk.plan.integers, walk.points, walk.terms
     partners = walk.pair[integers[walk.open[level], COLUMN]]
@@ -211,38 +217,38 @@ def _credit_pairs(walk: Walk, level: int) -> None:
         pair = partners[integers[walk.open[above], COLUMN]]
         if pair:
             slopes, sums = walk.slopes[integers[walk.open[above + 1], SLOT]], walk.sums[pair]
-            for row in range(0, walk.rows, LANES):
-                total = load(sums, row, LANES)
+            for row in range(0, walk.rows, lanes):
+                total = load(sums, row, lanes)
                 for point in range(points):
-                    at = row * points + point * LANES
-                    total += load(slopes, at, LANES) * load(terms, at, LANES)
+                    at = row * points + point * lanes
+                    total += load(slopes, at, lanes) * load(terms, at, lanes)
                 store(sums, row, total)
 
 
 @helper(inline=True)
-def _walk_tree(walk: Walk, tree: int, with_pairs: bool) -> None:
+def _walk_tree(walk: Walk, tree: int, with_pairs: bool, lanes: int) -> None:
     plan, points = walk.plan, walk.points
-    for row in range(0, walk.rows, LANES):
+    for row in range(0, walk.rows, lanes):
         for point in range(points):
-            weight = splat(plan.weight[walk.rule + point], LANES)
-            store(walk.cells[0], row * points + point * LANES, weight)
+            weight = splat(plan.weight[walk.rule + point], lanes)
+            store(walk.cells[0], row * points + point * lanes, weight)
     stop = plan.split_start[tree + 1]
     for split in range(plan.split_start[tree], stop):
         _open(walk, split)
         values, threshold = split_values(plan, split, walk.values, walk.rows, walk.listing)
         if plan.integers[split, FLAGS] & BOTH_ARE_LEAVES != BOTH_ARE_LEAVES:
-            _descend(walk, split, values, threshold, with_pairs)
+            _descend(walk, split, values, threshold, with_pairs, lanes)
             continue
-        _finish_twig(walk, split, values, threshold, with_pairs)
+        _finish_twig(walk, split, values, threshold, with_pairs, lanes)
         level = plan.integers[split, SLOT] >> 1
         next_level = plan.integers[split + 1, SLOT] >> 1 if split + 1 < stop else 0
         while True:
             if with_pairs:
-                _credit_pairs(walk, level)
+                _credit_pairs(walk, level, lanes)
             if level == next_level:
                 break
             level -= 1
-            _finish(walk, level, with_pairs)
+            _finish(walk, level, with_pairs, lanes)
 
 
 @helper
@@ -263,11 +269,11 @@ def _write_pairs(walks: Walks, first: int, count: int, output: int, sums: F64x2)
 
 
 @task
-def explain_block(walks: Walks, item: int, thread: int, with_pairs: int) -> None:
+def explain_block(walks: Walks, item: int, thread: int, with_pairs: int, lanes: int) -> None:
     job, walk, plan = walks.job, walks.walks[thread], walks.job.plan
     first, count = rows_of(job, item)
     read_block(job, first, count, walk.values)
-    walk.rows = (count + LANES - 1) // LANES * LANES
+    walk.rows = (count + lanes - 1) // lanes * lanes
     for output in range(len(job.first_tree)):
         walk.place = leaf_place(plan, output)
         for place in range(job.first_tree[output], job.stop_tree[output]):
@@ -275,7 +281,7 @@ def explain_block(walks: Walks, item: int, thread: int, with_pairs: int) -> None
             for done in range(0, plan.rule_size[tree], POINTS):
                 walk.rule = plan.rule_start[tree] + done
                 walk.points = min(POINTS, plan.rule_size[tree] - done)
-                _walk_tree(walk, tree, with_pairs != 0)
+                _walk_tree(walk, tree, with_pairs != 0, lanes)
         if with_pairs:
             _write_pairs(walks, first, count, output, walk.sums)
         else:

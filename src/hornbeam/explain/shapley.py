@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from hornbeam.data.table import SparseTable, Table
 from hornbeam.errors import DataError, ParameterError
-from hornbeam.explain.approximate import approximate_block
+from hornbeam.explain.approximate import Approximation, approximate_block, node_means
 from hornbeam.explain.background import (
     Comparison,
     Comparisons,
@@ -19,18 +19,25 @@ from hornbeam.explain.background import (
 )
 from hornbeam.explain.blocks import Job
 from hornbeam.explain.plan import POINTS, Plan
-from hornbeam.explain.quadrature import LANES, Walk, Walks, explain_block, find_pairs
+from hornbeam.explain.quadrature import (
+    FEW_LANES,
+    MANY_LANES,
+    Walk,
+    Walks,
+    explain_block,
+    find_pairs,
+)
 from hornbeam.model.model import Model
 from hornbeam.predict import Predictor
 from hornbeam.runtime.spans import F64x2, F64x3, I32x2, aligned, round_up
 from hornbeam.runtime.structs import Address, Struct
-from hornbeam.runtime.team import Team, hire, thread_count
+from hornbeam.runtime.team import hire, thread_count
 
 # A block's most rows, and the memory for which it gives some of them up. A walk wants to stay in
 # cache; a comparison with a background shares more work the more rows it has.
 _WALK_ROWS, _WALK_BYTES = 128, 1 << 20
 _COMPARISON_ROWS, _COMPARISON_BYTES = 4096, 16 << 20
-_NODES_PER_THREAD = 20_000  # a smaller plan is made before a thread could start
+_NODES_PER_THREAD = 50_000  # a smaller plan is made before a thread could start
 _VISITS_PER_RUN = 1 << 29  # rows x nodes per thread, between chances to see Ctrl-C
 
 
@@ -54,6 +61,7 @@ class Explainer:
         self._lock = threading.Lock()
         self._plan: Plan | None = None
         self._pairs: tuple[I32x2, I32x2] | None = None
+        self._means: F64x2 | None = None
         self._selection: _Selection | None = None
 
     def __reduce__(self) -> tuple[type["Explainer"], tuple[Model]]:
@@ -76,20 +84,16 @@ class Explainer:
         start = self._start(table, base_margin)
         plan, selection = self._prepare(rounds, threads)
         result = np.zeros((table.rows, self.model.outputs, table.width + 1))
+        expected = selection.expected
         if background is not None:
             _compare(plan, selection, table, background, result, threads)
             expected = self._mean_output(background, selection.rounds, threads)
+        elif approximate:
+            self._means = node_means(plan) if self._means is None else self._means
+            job = _walking_job(plan, selection, table, result, 0, threads)
+            _run(approximate_block.address(), Approximation(job=job, mean=self._means), job)
         else:
-            job, expected = (
-                _walking_job(plan, selection, table, result, 0, threads),
-                selection.expected,
-            )
-            with hire(len(job.values)) as team:
-                if approximate:
-                    _run(team, approximate_block.address(), job, job)
-                else:
-                    walks = [Walk(job, thread, None) for thread in range(team.size)]
-                    _run(team, explain_block.address(0), Walks(job=job, walks=walks), job)
+            _walk(_walking_job(plan, selection, table, result, 0, threads), None)
         result[:, :, -1] = start + expected
         return result
 
@@ -105,12 +109,8 @@ class Explainer:
         plan, selection = self._prepare(rounds, threads)
         side = table.width + 1
         result = np.zeros((table.rows, self.model.outputs, side * side))
-        pair, pairs = self._pairs = self._pairs or find_pairs(plan)
-        job = _walking_job(plan, selection, table, result, len(pairs), threads)
-        with hire(len(job.values)) as team:
-            walks = [Walk(job, thread, pair) for thread in range(team.size)]
-            state = Walks(job=job, walks=walks, pairs=pairs)
-            _run(team, explain_block.address(1), state, job, effort=plan.levels)
+        pairs = self._pairs = self._pairs or find_pairs(plan)
+        _walk(_walking_job(plan, selection, table, result, len(pairs[1]), threads), pairs)
         result[:, :, -1] = start + selection.expected
         return result.reshape(table.rows, self.model.outputs, side, side)
 
@@ -156,7 +156,7 @@ def _select(model: Model, plan: Plan, rounds: range) -> _Selection:
     chosen[np.arange(rounds.start, rounds.stop, rounds.step)] = True
     trees = np.flatnonzero(np.repeat(chosen, np.diff(forest.round_start)))
     trees = trees[np.argsort(forest.tree_output[trees], kind="stable")]
-    outputs, means = forest.tree_output[trees], plan.mean[forest.tree_start[trees]]
+    outputs, means = forest.tree_output[trees], plan.expected[trees]
     if forest.leaf_width > 1:
         first, expected = np.zeros(model.outputs, np.int64), means.sum(axis=0)
         stop = first + len(trees)
@@ -182,7 +182,7 @@ def _job(plan: Plan, table: Table, threads: int, block_rows: int, **fields: obje
 
 
 def _busy_threads(threads: int, rows: int) -> int:
-    return min(thread_count(threads), math.ceil(rows / LANES)) if rows > LANES else 1
+    return min(thread_count(threads), math.ceil(rows / FEW_LANES)) if rows > FEW_LANES else 1
 
 
 def _walking_job(
@@ -191,9 +191,20 @@ def _walking_job(
     threads, sums = _busy_threads(threads, table.rows), len(plan.used) + pairs
     row_bytes = 8 * (len(plan.used) + sums + 4 * POINTS * plan.levels)
     fitting = min(_WALK_ROWS, _WALK_BYTES // row_bytes, math.ceil(table.rows / threads))
-    rows = round_up(max(1, fitting), LANES)
+    rows = round_up(max(1, fitting), MANY_LANES if fitting >= MANY_LANES else FEW_LANES)
     scratch = aligned((threads, sums, rows), np.float64)
     return _job(plan, table, threads, rows, sums=scratch, result=result, **selection.trees)
+
+
+def _walk(job: Job, pairs: tuple[I32x2, I32x2] | None) -> None:
+    walks = [Walk(job, thread, pairs[0] if pairs else None) for thread in range(len(job.values))]
+    state = Walks(job=job, walks=walks)
+    if pairs:
+        state.pairs = pairs[1]
+    lanes = FEW_LANES if job.block_rows % MANY_LANES else MANY_LANES
+    _run(
+        explain_block.address(int(bool(pairs)), lanes), state, job, job.plan.levels if pairs else 1
+    )
 
 
 def _compare(
@@ -211,17 +222,17 @@ def _compare(
     references = _job(plan, background, threads, min(most, background.rows))
     comparisons = [Comparison(job, references, thread) for thread in range(threads)]
     state = Comparisons(job=job, background=references, comparisons=comparisons)
-    with hire(threads) as team:
-        for block in range(math.ceil(background.rows / references.block_rows)):
-            references.first_block = block
-            _run(team, compare_block.address(words_for(plan)), state, job, effort=16)
+    for block in range(math.ceil(background.rows / references.block_rows)):
+        references.first_block = block
+        _run(compare_block.address(words_for(plan)), state, job, effort=16)
 
 
-def _run(team: Team, task: Address, state: Struct, job: Job, effort: int = 1) -> None:
+def _run(task: Address, state: Struct, job: Job, effort: int = 1) -> None:
     """Run a task over every block, coming back to Python now and then."""
-    blocks = math.ceil(job.rows / job.block_rows)
-    visits = effort * job.block_rows * job.plan.mean.size
-    step = team.size * max(1, _VISITS_PER_RUN // max(1, visits))
-    for first in range(0, blocks, step):
-        job.first_block = first
-        team.run(task, state, min(step, blocks - first))
+    blocks, threads = math.ceil(job.rows / job.block_rows), len(job.values)
+    visits = effort * job.block_rows * job.plan.value.size
+    step = threads * max(1, _VISITS_PER_RUN // max(1, visits))
+    with hire(threads) as team:
+        for first in range(0, blocks, step):
+            job.first_block = first
+            team.run(task, state, min(step, blocks - first))
