@@ -16,6 +16,8 @@ from hornbeam.runtime.structs import Struct
 
 ROUTE_BLOCK = 4096
 SEEN_BLOCK = 2048
+_BOTH_HALVES, _MASKS = 2 * ROUTE_BLOCK, ROUTE_BLOCK // 16
+_STACK = 3 * (ROUTE_BLOCK + 1)  # every waiting node has a row
 
 
 @task
@@ -49,8 +51,8 @@ class Routing(Struct):
 @task
 def route(state: Routing, block: int, thread: int) -> None:
     record, columns = state.record, state.columns
-    stack = scratch(3 * ROUTE_BLOCK + 3, np.int32)  # every waiting node has a row
-    halves, masks = scratch(2 * ROUTE_BLOCK, np.int32), scratch(ROUTE_BLOCK // 16, np.uint16)
+    stack = scratch(_STACK, np.int32)
+    halves, masks = scratch(_BOTH_HALVES, np.int32), scratch(_MASKS, np.uint16)
     count = 0
     for row in range(block * ROUTE_BLOCK, min((block + 1) * ROUTE_BLOCK, columns.rows)):
         halves[count] = row
