@@ -3,12 +3,23 @@
 import difflib
 
 from hornbeam.errors import ParameterError
-from hornbeam.metrics import classification, regression
+from hornbeam.metrics import (  # noqa: F401 - importing a family makes its names known
+    areas,
+    classification,
+    ranking,
+    regression,
+    survival,
+)
 from hornbeam.metrics.base import METRICS, Metric, Scorer
 from hornbeam.metrics.links import Link, Transform
 from hornbeam.params import Params
 
-__all__ = ["METRICS", "Metric", "Scorer", "classification", "metric_for", "regression"]
+__all__ = [
+    "METRICS",
+    "Metric",
+    "Scorer",
+    "metric_for",
+]
 
 
 def metric_for(name: str, params: Params, transform: Transform) -> Metric:

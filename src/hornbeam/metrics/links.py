@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -25,6 +26,7 @@ class Link:
 
     predict: Transform
     form: int = WHOLE_ROW
+    of_one: Callable[[float], float] = float  # the same for one margin, if the model has one output
     scored: Transform | None = None  # what metrics see of a WHOLE_ROW link, if not the predictions
 
     def __call__(self, margin: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -88,11 +90,15 @@ def _in_place(overwrite: Callable[[F64x2], None]) -> Transform:
     return predict
 
 
+def _one_exp(margin: float) -> float:
+    return math.exp(708.0 if margin > 708.0 else margin)
+
+
 IDENTITY = Link(lambda margin: margin, AS_IS)
-SIGMOID = Link(_in_place(_sigmoid), LOGISTIC)
+SIGMOID = Link(_in_place(_sigmoid), LOGISTIC, lambda margin: 1 / (1 + _one_exp(-margin)))
 LOG_ODDS = Link(lambda margin: margin, LOGISTIC)  # predicts margins, and is scored by probability
-EXP = Link(_in_place(_exponential), EXPONENTIAL)
-SIGN = Link(lambda margin: (margin > 0).astype(np.float64), STEP)
+EXP = Link(_in_place(_exponential), EXPONENTIAL, _one_exp)
+SIGN = Link(lambda margin: (margin > 0).astype(np.float64), STEP, lambda margin: float(margin > 0))
 SOFTMAX = Link(_in_place(_softmax))
 ARGMAX = Link(lambda margin: margin.argmax(1)[:, None].astype(np.float64), scored=SOFTMAX)
 

@@ -4,19 +4,20 @@ import difflib
 
 from hornbeam.errors import ParameterError
 from hornbeam.metrics import Metric, metric_for
-from hornbeam.objectives import binary, multiclass, regression
+from hornbeam.objectives import (  # noqa: F401 - importing a family makes its names known
+    binary,
+    chained,
+    counts,
+    multiclass,
+    quantiles,
+    ranking,
+    regression,
+    survival,
+)
 from hornbeam.objectives.base import OBJECTIVES, Objective
 from hornbeam.params import Params
 
-__all__ = [
-    "OBJECTIVES",
-    "Objective",
-    "binary",
-    "metrics_for",
-    "multiclass",
-    "objective_for",
-    "regression",
-]
+__all__ = ["OBJECTIVES", "Objective", "metrics_for", "objective_for"]
 
 _OLD_NAMES = {"reg:linear": "reg:squarederror"}
 

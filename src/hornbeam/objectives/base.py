@@ -32,7 +32,7 @@ class Objective(abc.ABC):
     default_metric: str
     default_max_delta_step: ClassVar[float] = 0.0
     domain: ClassVar[Domain] = REAL
-    has_unit_hessian: ClassVar[bool] = False  # every hessian is 1, before `row_weights`
+    has_unit_hessian: bool = False  # every hessian is 1, before `row_weights`
     # Predictions from margins of shape (rows, outputs), which it may overwrite.
     transform: Link = IDENTITY
 
@@ -42,6 +42,10 @@ class Objective(abc.ABC):
 
     def __init__(self, params: Params) -> None:
         self.params = params
+
+    def transform_one(self, margin: float) -> float:
+        """`transform` for one row of a model with one output."""
+        return self.transform.of_one(margin)
 
     def check(self, targets: Targets) -> None:
         """Raise `DataError`, naming the row, if a label is absent or outside the loss's domain."""
@@ -55,6 +59,8 @@ class Objective(abc.ABC):
         self, targets: Targets, collective: Collective = ALONE
     ) -> NDArray[np.float64] | None:
         """What the grower multiplies each row's gradient and hessian by."""
+        if self.params.class_weight is not None:
+            raise ParameterError(f"class_weight is for classifiers, and {self.name} is not one")
         return targets.weight
 
     def hessian_unit(self, targets: Targets, collective: Collective) -> float:

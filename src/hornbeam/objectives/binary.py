@@ -6,16 +6,14 @@ from numpy.typing import ArrayLike, NDArray
 from hornbeam.data.targets import Targets
 from hornbeam.errors import ParameterError
 from hornbeam.metrics.classification import odds_of
-from hornbeam.metrics.labels import BINARY, PROBABILITY, labels_of
+from hornbeam.metrics.labels import BINARY, PROBABILITY
 from hornbeam.metrics.links import LOG_ODDS, SIGMOID, SIGN
 from hornbeam.objectives.pointwise import LEAST_HESSIAN, Pointwise, row_derivatives
-from hornbeam.objectives.weights import require_weight, with_class_weight, with_positive_weight
+from hornbeam.objectives.weights import with_class_weight, with_positive_weight
 from hornbeam.runtime.collective import ALONE, Collective
-from hornbeam.runtime.jit import helper
 from hornbeam.runtime.mathematics import exp, log1p
 from hornbeam.runtime.simd import convert, maximum, minimum, select
 from hornbeam.runtime.spans import F64
-from hornbeam.runtime.sums import sum_of, total_weight
 from hornbeam.runtime.team import Team
 from hornbeam.runtime.vectors import Vector
 
@@ -27,42 +25,14 @@ def _log_odds(share: NDArray[np.float64]) -> NDArray[np.float64]:
     return np.log(share) - np.log1p(-share)
 
 
-@helper
-def _positives_scaled(
-    gradient: Vector, hessian: Vector, label: Vector, factor: float
-) -> tuple[Vector, Vector]:
-    if factor == 1:
-        return gradient, hessian
-    factors = convert(select(label == 1.0, factor, 1.0), np.float32)
-    return gradient * factors, hessian * factors
-
-
 class _Binary(Pointwise):
-    """The first setting is the weight of a positive label, where `row_weights` cannot hold it."""
-
-    domain = PROBABILITY
+    domain, weighs_positives = PROBABILITY, True
 
     def row_weights(
         self, targets: Targets, collective: Collective = ALONE
     ) -> NDArray[np.float64] | None:
         weight = with_class_weight(targets, 2, self.params, collective)
         return with_positive_weight(weight, targets, self.params)
-
-    def positive_weight(self, targets: Targets) -> float:
-        return self.params.scale_pos_weight if len(labels_of(targets, self.name)) > 1 else 1.0
-
-    def settings(self, targets: Targets) -> ArrayLike:
-        return [self.positive_weight(targets), self.params.focal_gamma]
-
-    def label_means(self, targets: Targets, collective: Collective) -> NDArray[np.float64]:
-        weight, extra = self.row_weights(targets, collective), self.positive_weight(targets) - 1
-        whole, means = total_weight(targets.rows, weight, collective), []
-        for label in labels_of(targets, self.name):
-            added = extra and extra * sum_of(np.floor(label), weight, collective)
-            means.append(
-                (sum_of(label, weight, collective) + added) / require_weight(whole + added)
-            )
-        return np.array(means)
 
 
 class BinaryLogistic(_Binary):
@@ -92,7 +62,7 @@ class BinaryLogistic(_Binary):
         gap = convert(select(leans_positive, 1.0, 0.0) - label, np.float32)
         gradient = gap + select(leans_positive, -smaller, smaller)
         hessian = maximum(LEAST_HESSIAN, smaller * larger)
-        return _positives_scaled(gradient, hessian, label, settings[0])
+        return gradient, hessian
 
 
 class LogisticRegression(BinaryLogistic):
@@ -119,15 +89,16 @@ class Hinge(_Binary):
     def derivatives(margin: Vector, label: Vector, settings: F64) -> tuple[Vector, Vector]:
         side = 2.0 * label - 1.0
         is_short = margin * side < 1.0
-        gradient = convert(select(is_short, -side, 0.0), np.float32)
-        hessian = convert(select(is_short, 1.0, LEAST_HESSIAN), np.float32)
-        return _positives_scaled(gradient, hessian, label, settings[0])
+        return select(is_short, -side, 0.0), select(is_short, 1.0, LEAST_HESSIAN)
 
 
 class Focal(BinaryLogistic):
     """-(1 - p)^focal_gamma * log(p), where p is the chance given to the true class."""
 
     name, domain = "binary:focal", BINARY
+
+    def settings(self) -> ArrayLike:
+        return [self.params.focal_gamma]
 
     def best_constant(
         self, targets: Targets, outputs: int, team: Team, collective: Collective
@@ -149,7 +120,7 @@ class Focal(BinaryLogistic):
     @staticmethod
     @row_derivatives
     def derivatives(margin: Vector, label: Vector, settings: F64) -> tuple[Vector, Vector]:
-        gamma, side = np.float32(settings[1]), convert(2.0 * label - 1.0, np.float32)
+        gamma, side = np.float32(settings[0]), convert(2.0 * label - 1.0, np.float32)
         lead = maximum(-60.0, minimum(60.0, convert(margin, np.float32))) * side
         odds = exp(-abs(lead))
         larger, rest = 1.0 / (1.0 + odds), log1p(odds)
@@ -161,4 +132,4 @@ class Focal(BinaryLogistic):
         curve = gamma * pull + miss * (1.0 + gamma - gamma * surprise)
         # The loss is not convex for badly wrong rows: there the log loss's curvature stands in.
         hessian = maximum(LEAST_HESSIAN, focus * hit * maximum(curve, miss))
-        return _positives_scaled(-side * focus * pull, hessian, label, settings[0])
+        return -side * focus * pull, hessian

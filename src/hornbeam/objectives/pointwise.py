@@ -10,13 +10,14 @@ from hornbeam.data.targets import Targets
 from hornbeam.metrics.labels import labels_of
 from hornbeam.metrics.pointwise import settings_table, task_around
 from hornbeam.objectives.base import GradientStep, Objective
-from hornbeam.runtime.collective import Collective
+from hornbeam.objectives.weights import require_weight, with_positive_weight
+from hornbeam.runtime.collective import ALONE, Collective
 from hornbeam.runtime.jit import Task, helper
 from hornbeam.runtime.mathematics import LANES
-from hornbeam.runtime.simd import convert, load_part, maximum, minimum, splat, store_part
+from hornbeam.runtime.simd import convert, load_part, maximum, minimum, select, splat, store_part
 from hornbeam.runtime.spans import F32x2, F64x2
 from hornbeam.runtime.structs import Struct
-from hornbeam.runtime.sums import BLOCK, mean_of
+from hornbeam.runtime.sums import BLOCK, sum_of, total_weight
 from hornbeam.runtime.team import Team
 from hornbeam.runtime.vectors import Vector
 
@@ -28,6 +29,7 @@ class Derivatives(Struct):
     margin: F64x2  # (outputs, rows)
     label: F64x2  # (1 or outputs, rows)
     settings: F64x2  # (outputs, any)
+    positive_weight: float  # of labels that are 1, where `row_weights` cannot hold it
     gradient: F32x2  # (outputs, rows)
     hessian: F32x2
 
@@ -51,25 +53,47 @@ def row_derivatives(formula: Callable[..., Any]) -> Task:
             margin, settings = state.margin[output], state.settings[output]
             label = state.label[minimum(output, len(state.label) - 1)]
             for row in range(first, stop, LANES):
-                gradient, hessian = derivatives(
-                    load_part(margin, row, LANES), load_part(label, row, LANES), settings
-                )
-                store_part(state.gradient[output], row, finite32(gradient))
-                store_part(state.hessian[output], row, finite32(hessian))
+                labels = load_part(label, row, LANES)
+                pair = derivatives(load_part(margin, row, LANES), labels, settings)
+                gradient, hessian = finite32(pair[0]), finite32(pair[1])
+                if state.positive_weight != 1:
+                    extra = finite32(select(labels == 1.0, state.positive_weight, 1.0))
+                    gradient, hessian = gradient * extra, hessian * extra
+                store_part(state.gradient[output], row, gradient)
+                store_part(state.hessian[output], row, hessian)
 
     return task_around(formula, fill)
 
 
 class Pointwise(Objective):
     derivatives: ClassVar[Task]  # made by `row_derivatives`
+    weighs_positives: ClassVar[bool] = False  # heeds scale_pos_weight
 
-    def settings(self, targets: Targets) -> ArrayLike:
+    def settings(self) -> ArrayLike:
         """The numbers that the formula gets: one list for all outputs, or a list for each."""
         return ()
 
+    def row_weights(
+        self, targets: Targets, collective: Collective = ALONE
+    ) -> NDArray[np.float64] | None:
+        weight = super().row_weights(targets, collective)
+        return (
+            with_positive_weight(weight, targets, self.params) if self.weighs_positives else weight
+        )
+
+    def _positive_weight(self, targets: Targets) -> float:
+        is_needed = self.weighs_positives and len(labels_of(targets, self.name)) > 1
+        return self.params.scale_pos_weight if is_needed else 1.0
+
     def label_means(self, targets: Targets, collective: Collective) -> NDArray[np.float64]:
-        weight, labels = self.row_weights(targets, collective), labels_of(targets, self.name)
-        return np.array([mean_of(label, weight, collective) for label in labels])
+        weight, extra = self.row_weights(targets, collective), self._positive_weight(targets) - 1
+        whole, means = total_weight(targets.rows, weight, collective), []
+        for label in labels_of(targets, self.name):
+            added = extra and extra * sum_of((label == 1) * 1.0, weight, collective)
+            means.append(
+                (sum_of(label, weight, collective) + added) / require_weight(whole + added)
+            )
+        return np.array(means)
 
     def best_constant(
         self, targets: Targets, outputs: int, team: Team, collective: Collective
@@ -87,7 +111,8 @@ class Pointwise(Objective):
         state = Derivatives(
             margin=margin,
             label=labels_of(targets, self.name),
-            settings=settings_table(self.settings(targets), len(margin)),
+            settings=settings_table(self.settings(), len(margin)),
+            positive_weight=self._positive_weight(targets),
             gradient=gradient,
             hessian=hessian,
         )

@@ -1,25 +1,91 @@
-"""Losses on real numbers."""
+"""Smooth losses on real numbers."""
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from hornbeam.data.targets import Targets
+from hornbeam.metrics.labels import ABOVE_MINUS_ONE, labels_of
+from hornbeam.metrics.regression import NEARLY_MINUS_ONE, log_error
+from hornbeam.objectives.base import LeafFit
+from hornbeam.objectives.leaves import LeafFitter, best_constants
 from hornbeam.objectives.pointwise import Pointwise, row_derivatives
-from hornbeam.objectives.weights import with_positive_weight
-from hornbeam.runtime.collective import ALONE, Collective
-from hornbeam.runtime.spans import F64
+from hornbeam.objectives.solvers import root_step
+from hornbeam.params import Params
+from hornbeam.runtime.collective import Collective
+from hornbeam.runtime.mathematics import log1p
+from hornbeam.runtime.simd import maximum, sqrt
+from hornbeam.runtime.spans import F64, F64x2
+from hornbeam.runtime.sums import mean_of
+from hornbeam.runtime.team import Team
 from hornbeam.runtime.vectors import Vector
 
 
 class SquaredError(Pointwise):
-    name, default_metric, has_unit_hessian = "reg:squarederror", "rmse", True
+    name, default_metric, weighs_positives = "reg:squarederror", "rmse", True
 
-    def row_weights(
-        self, targets: Targets, collective: Collective = ALONE
-    ) -> NDArray[np.float64] | None:
-        return with_positive_weight(targets.weight, targets, self.params)
+    def __init__(self, params: Params) -> None:
+        super().__init__(params)
+        self.has_unit_hessian = params.scale_pos_weight == 1
 
     @staticmethod
     @row_derivatives
     def derivatives(margin: Vector, label: Vector, settings: F64) -> tuple[Vector, Vector]:
         return margin - label, 1.0
+
+
+class PseudoHuber(Pointwise):
+    """Its true curvature vanishes a few slopes from the label, so its leaves are fitted."""
+
+    name, default_metric, has_unit_hessian = "reg:pseudohubererror", "mphe", True
+
+    def settings(self) -> ArrayLike:
+        return [1 / self.params.huber_slope]
+
+    @staticmethod
+    @row_derivatives
+    def derivatives(margin: Vector, label: Vector, settings: F64) -> tuple[Vector, Vector]:
+        scaled = (margin - label) * settings[0]
+        return (margin - label) / sqrt(1.0 + scaled * scaled), 1.0
+
+    @staticmethod
+    @root_step
+    def solver(error: Vector, margin: Vector, settings: F64) -> tuple[Vector, Vector]:
+        scaled = error * settings[0]
+        share = 1.0 / sqrt(1.0 + scaled * scaled)
+        return error * share, share
+
+    def best_constant(
+        self, targets: Targets, outputs: int, team: Team, collective: Collective
+    ) -> NDArray[np.float64]:
+        return best_constants(self.solver, self.settings(), targets, outputs, team, collective)
+
+    def leaf_fit(self, targets: Targets, margin: F64x2, collective: Collective) -> LeafFit:
+        return LeafFitter(self.solver, self.settings(), targets, margin, collective)
+
+
+class SquaredLogError(Pointwise):
+    """Its true curvature falls with the square of the label. So trees are grown on the
+    derivatives by log(1 + margin), which have no scale, and their leaves are fitted."""
+
+    name, default_metric, has_unit_hessian = "reg:squaredlogerror", "rmsle", True
+    domain = ABOVE_MINUS_ONE
+
+    @staticmethod
+    @row_derivatives
+    def derivatives(margin: Vector, label: Vector, settings: F64) -> tuple[Vector, Vector]:
+        return log_error(margin, label), 1.0
+
+    @staticmethod
+    @root_step
+    def solver(error: Vector, margin: Vector, settings: F64) -> tuple[Vector, Vector]:
+        inverse = 1.0 / (1.0 + maximum(NEARLY_MINUS_ONE, margin))
+        return -inverse * log1p(maximum(1e-15 - 1, -error * inverse)), inverse * inverse
+
+    def best_constant(
+        self, targets: Targets, outputs: int, team: Team, collective: Collective
+    ) -> NDArray[np.float64]:
+        labels = labels_of(targets, self.name)
+        return np.expm1([mean_of(np.log1p(label), targets.weight, collective) for label in labels])
+
+    def leaf_fit(self, targets: Targets, margin: F64x2, collective: Collective) -> LeafFit:
+        return LeafFitter(self.solver, (), targets, margin, collective, needs_margins=True)

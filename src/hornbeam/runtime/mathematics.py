@@ -1,4 +1,4 @@
-"""`exp`, `log` and `log1p` for compiled code, on float32 or float64 scalars and vectors.
+"""`exp`, `log` and their kin for compiled code, on float32 or float64 scalars and vectors.
 
 They are good to a few units in the last place and, unlike the C library's, give the same bits on
 every machine. They are written out as LLVM instructions, which costs next to nothing to compile.
@@ -17,6 +17,13 @@ from hornbeam.runtime.vectors import VectorType
 
 LANES = 16 if HAS_AVX512 else 8  # one register of float32, or two of float64
 _LN2 = math.log(2)
+# (z + 4) times Mills' ratio, in powers of (z - 4) / (z + 4): its Chebyshev interpolant of degree 15.
+_MILLS_TERMS = (
+    *(1.893219063302932, -1.5237709108127206, 0.9704095555809222, -0.4675409639365262),
+    *(0.15139174707827996, -0.018900431008797014, -0.008722169390873447, 0.0040876948988497475),
+    *(3.337226959132522e-4, -5.786251759616334e-4, -3.567004171145527e-6, 8.66775039867207e-5),
+    *(1.2302234608796425e-7, -1.307388174609514e-5, -2.0065817807335407e-7, 1.3577882782556117e-6),
+)
 
 
 class _Format(NamedTuple):
@@ -106,6 +113,12 @@ def _log1p(emit: _Formula, x: Any) -> Any:
     return emit.fadd(_log(emit, rounded), emit.fdiv(lost, rounded))
 
 
+def _mills_ratio(emit: _Formula, z: Any) -> Any:
+    """The normal distribution's upper tail over its density, to 11 digits, for finite z >= 0."""
+    inverse = emit.fdiv(1.0, emit.fadd(z, 4.0))
+    return emit.fmul(inverse, emit.polynomial(emit.fmul(emit.fsub(z, 4.0), inverse), _MILLS_TERMS))
+
+
 def _function(formula: Callable[[_Formula, Any], Any]) -> Any:
     def function(typer: Any, value: Any) -> Any:
         layout = _FORMATS[value.element if isinstance(value, VectorType) else value]
@@ -118,4 +131,4 @@ def _function(formula: Callable[[_Formula, Any], Any]) -> Any:
     return intrinsic(function)
 
 
-exp, log, log1p = map(_function, (_exp, _log, _log1p))
+exp, log, log1p, mills_ratio = map(_function, (_exp, _log, _log1p, _mills_ratio))

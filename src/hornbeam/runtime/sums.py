@@ -6,6 +6,7 @@ the three highest bins that any block reached are read: every block has filled t
 """
 
 import math
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -128,8 +129,25 @@ def mean_of(values: F64, weight: F64 | None = None, collective: Collective = ALO
     return sum_of(values, weight, collective) / total_weight(len(values), weight, collective)
 
 
+@helper
+def rounder_for(bound: float) -> float:
+    """`(x + rounder) - rounder` rounds x just enough that sums of up to `bound` are exact."""
+    return reinterpret(reinterpret(bound, np.int64) & _EXPONENT, np.float64) * 6.0
+
+
+def summable(weight: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Weights rounded just enough that any sum of them is exact."""
+    rounder = math.ldexp(3.0, math.frexp(sum_of(weight))[1])
+    return (weight + rounder) - rounder
+
+
+def gathered(values: NDArray[Any], collective: Collective) -> NDArray[Any]:
+    """Every worker's rows, end to end: for a sum that cannot be taken in parts."""
+    return values if collective.size == 1 else np.concatenate(collective.gather(values), axis=-1)
+
+
 def weight_by_group(
-    codes: F64, groups: int, weight: F64 | None, collective: Collective = ALONE
+    codes: NDArray[Any], groups: int, weight: F64 | None, collective: Collective = ALONE
 ) -> NDArray[np.float64]:
     """The total weight of the rows with each code 0..groups-1."""
     heaviest = 1.0 if weight is None else collective.max(np.array([weight.max(initial=0)]))[0]

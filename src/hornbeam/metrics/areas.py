@@ -1,0 +1,220 @@
+"""Areas under the ROC curve and the precision-recall curve."""
+
+import math
+from collections.abc import Callable
+from typing import ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hornbeam.data.targets import Targets
+from hornbeam.errors import DataError
+from hornbeam.metrics.base import Metric, Scorer
+from hornbeam.metrics.labels import PROBABILITY, REAL, checked_labels, class_codes
+from hornbeam.metrics.links import scored_values
+from hornbeam.metrics.ordering import position_mask, sort_key
+from hornbeam.metrics.queries import Queries
+from hornbeam.metrics.ranking import Ranking, query_score, query_scorer, single_score
+from hornbeam.runtime.collective import Collective
+from hornbeam.runtime.jit import Task, helper, task
+from hornbeam.runtime.mathematics import log1p
+from hornbeam.runtime.simd import lane_numbers, load_part, minimum, select, store, store_part
+from hornbeam.runtime.spans import F64, I64, F64x2, clear, scratch
+from hornbeam.runtime.structs import Struct
+from hornbeam.runtime.sums import BLOCK, add_to, finish, gathered, new_tally, summable
+from hornbeam.runtime.system import PythonTask
+from hornbeam.runtime.team import Team
+from hornbeam.runtime.vectors import Vector
+
+_ROC, _PRECISION_RECALL = 0, 1
+_LEAST_PART = 1 << 14  # keys worth a thread of their own
+
+
+class Curve(Struct):
+    score: F64
+    weights: F64x2  # (rows, 2): as a positive and as a negative, rounded to add up exactly
+    keys: I64
+    tally: I64
+
+
+@helper(inline=True)
+def _area(hits: Vector, misses: Vector, new_hits: Vector, new_misses: Vector, curve: int) -> Vector:
+    """What rows with one score add to the area, given the weight of those above them."""
+    if curve == _ROC:
+        return new_misses * (hits + new_hits * 0.5)
+    # Precision is integrated exactly along the tie (Keilwagen, Grosse and Grau, 2014).
+    seen, new = hits + misses, new_hits + new_misses
+    purity = new_hits / new
+    bend = select(seen > 0.0, (hits - purity * seen) * log1p(new / seen), 0.0)
+    return select(new_hits > 0.0, purity * (new_hits + bend), 0.0)
+
+
+@task
+def _make_keys(state: Curve, block: int, thread: int) -> None:
+    mask = position_mask(len(state.keys))
+    for row in range(block * BLOCK, minimum((block + 1) * BLOCK, len(state.keys)), 8):
+        rows = lane_numbers(np.int64, 8) + row
+        store_part(state.keys, row, sort_key(load_part(state.score, row, 8), rows, mask))
+
+
+@task
+def _sweep(state: Curve, item: int, thread: int, curve: int) -> None:
+    keys, mask = state.keys, position_mask(len(state.keys))
+    # The weight down to each change of score in a block, after that down to the last one before.
+    hits, misses = scratch(1025, np.float64), scratch(1025, np.float64)
+    areas = scratch(1024, np.float64)
+    hits[0] = misses[0] = hit = miss = 0.0
+    for first in range(0, len(keys), 1024):
+        ends = 0
+        for rank in range(first, minimum(first + 1024, len(keys))):
+            key = keys[rank]
+            hit += state.weights[key & mask, 0]
+            miss += state.weights[key & mask, 1]
+            hits[ends + 1], misses[ends + 1] = hit, miss
+            ends += rank + 1 == len(keys) or (key ^ keys[rank + 1]) & ~mask != 0
+        for at in range(0, ends, 8):
+            above, below = load_part(hits, at, 8), load_part(misses, at, 8)
+            new_hits, new_misses = load_part(hits, at + 1, 8), load_part(misses, at + 1, 8)
+            store(areas, at, _area(above, below, new_hits - above, new_misses - below, curve))
+        add_to(state.tally, areas[:ends])
+        hits[0], misses[0] = hits[ends], misses[ends]
+
+
+def _sort(keys: I64, team: Team) -> None:
+    """NumPy's sort is vectorised and releases the GIL, so threads can each take a range of keys."""
+    parts = [keys]
+
+    def halve(part: int) -> None:
+        parts[part].partition(len(parts[part]) // 2)
+
+    def on_each_part(work: Callable[[int], None]) -> None:
+        if len(parts) == 1:
+            return work(0)
+        job = PythonTask(work)
+        with job.raising():
+            return team.run(job.address, team, len(parts))
+
+    while len(parts) < team.size and len(parts[0]) >= 2 * _LEAST_PART:
+        on_each_part(halve)
+        parts = [half for part in parts for half in np.split(part, [len(part) // 2])]
+    on_each_part(lambda part: parts[part].sort())
+
+
+class _Area(Metric):
+    """Several classes are each taken against the rest. Workers each score all workers' rows."""
+
+    maximize = True
+    curve: ClassVar[int]
+
+    def scorer(self, targets: Targets, margin: F64x2, collective: Collective) -> Scorer:
+        if targets.query is not None and len(margin) == 1:
+            return self.by_query(targets, single_score(margin, self.name), collective)
+        values, refresh = scored_values(self.link, margin)
+        states, shares, wholes = self._curves(targets, values, collective)
+        sweep, blocks = _sweep.address(self.curve), -(-len(states[0].keys) // BLOCK)
+
+        def score(team: Team) -> float:
+            if refresh:
+                refresh()
+            mean = 0.0
+            for output, (state, share, whole) in enumerate(
+                zip(states, shares, wholes, strict=True)
+            ):
+                if share:
+                    if collective.size > 1:
+                        state.score = gathered(values[output], collective)
+                    team.run(_make_keys, state, blocks)
+                    _sort(state.keys, team)
+                    team.run(sweep, state, 1)
+                    mean += share * (finish(state.tally) / whole)
+            return mean / (sum(shares) or math.nan)
+
+        return score
+
+    def _curves(
+        self, targets: Targets, values: F64x2, collective: Collective
+    ) -> tuple[list[Curve], list[float], list[float]]:
+        """For each output its state, its weight in the mean, and the area of a perfect curve."""
+        outputs = len(values)
+        by_class = outputs > 1 and targets.label is not None and len(targets.label) == 1
+        domain = class_codes(outputs) if by_class else PROBABILITY
+        label = gathered(checked_labels(targets, self.name, domain), collective)
+        if not by_class and len(label) != outputs:
+            raise DataError(f"{self.name} got {len(label)} labels per row for {outputs} outputs")
+        weight = 1.0 if targets.weight is None else gathered(targets.weight, collective)
+        keys, states, shares, wholes = np.empty(label.shape[1], np.int64), [], [], []
+        for output in range(outputs):
+            truth = label[0] == output if by_class else label[output]
+            sides = summable(truth * weight), summable((1.0 - truth) * weight)
+            hits, misses = (float(side.sum()) for side in sides)
+            weights = np.stack(sides, axis=1)
+            states.append(
+                Curve(score=values[output], weights=weights, keys=keys, tally=new_tally())
+            )
+            shares.append((hits if by_class else 1.0) * (hits > 0 and misses > 0))
+            wholes.append(hits * misses if self.curve == _ROC else hits)
+        return states, shares, wholes
+
+    def by_query(self, targets: Targets, score: F64, collective: Collective) -> Scorer:
+        """The mean over the queries whose labels are not all the same."""
+        queries, is_roc = Queries(targets, collective, self.name), self.curve == _ROC
+        domain = REAL if is_roc else PROBABILITY
+        label: NDArray[np.float64] = checked_labels(targets, self.name, domain, single=True)[0]
+        label = label[queries.rows]
+        grades = queries.grades(label)
+        defined = np.add.reduceat(grades, queries.start[:-1]) > 0
+        state = Ranking(queries=queries, score=score, value=grades * 1.0 if is_roc else label)
+        formula: Task = _ordered_pairs if is_roc else _precision_area
+        return query_scorer(formula, state, targets, collective, defined, None)
+
+
+@helper
+def _count_below(counts: I64, grade: int) -> int:
+    """From a Fenwick tree, the rows seen so far with a grade under this one."""
+    found = 0
+    while grade:
+        found += counts[grade]
+        grade &= grade - 1
+    return found
+
+
+@query_score
+def _ordered_pairs(state: Ranking, keys: I64, grade: F64, thread: int) -> float:
+    """The share of pairs with different labels that are in the right order; a tie is half."""
+    mask, counts = position_mask(len(keys)), state.queries.room[thread, 2][: len(keys) + 1]
+    clear(counts)
+    lead, pairs, first = 0, 0, 0  # right pairs less wrong ones, and all of them
+    while first < len(keys):
+        stop = first
+        while stop < len(keys) and (keys[stop] ^ keys[first]) & ~mask == 0:
+            own = int(grade[keys[stop] & mask])
+            lead += _count_below(counts, own) - (first - _count_below(counts, own + 1))
+            stop += 1
+        for rank in range(first, stop):
+            node = int(grade[keys[rank] & mask]) + 1
+            pairs += rank - (_count_below(counts, node) - _count_below(counts, node - 1))
+            while node < len(counts):
+                counts[node] += 1
+                node += node & -node
+        first = stop
+    return 0.5 + 0.5 * lead / pairs if pairs else 0.0
+
+
+@query_score
+def _precision_area(state: Ranking, keys: I64, label: F64, thread: int) -> float:
+    mask, area, hits, new_hits, first = position_mask(len(keys)), 0.0, 0.0, 0.0, 0
+    for rank in range(len(keys)):
+        new_hits += label[keys[rank] & mask]
+        if rank + 1 == len(keys) or (keys[rank] ^ keys[rank + 1]) & ~mask:
+            new_misses = rank + 1 - first - new_hits
+            area += _area(hits, first - hits, new_hits, new_misses, _PRECISION_RECALL)
+            hits, new_hits, first = hits + new_hits, 0.0, rank + 1
+    return area / hits if hits else 0.0
+
+
+class RocArea(_Area):
+    family, curve = "auc", _ROC
+
+
+class PrecisionRecallArea(_Area):
+    family, curve = "aucpr", _PRECISION_RECALL

@@ -1,0 +1,104 @@
+"""The accelerated failure time model: log(time) = margin + scale * noise."""
+
+import math
+
+import numpy as np
+
+from hornbeam.data.targets import Targets
+from hornbeam.errors import DataError
+from hornbeam.metrics.labels import REAL, checked_labels
+from hornbeam.runtime.collective import Collective
+from hornbeam.runtime.jit import helper
+from hornbeam.runtime.mathematics import exp, log, mills_ratio
+from hornbeam.runtime.simd import mask_bits, maximum, minimum, select
+from hornbeam.runtime.spans import F64, F64x2
+from hornbeam.runtime.vectors import Vector
+
+NORMAL, LOGISTIC, EXTREME = range(3)
+DISTRIBUTIONS = {"normal": NORMAL, "logistic": LOGISTIC, "extreme": EXTREME}
+_LOG_ROOT_TAU = math.log(math.tau) / 2
+_NARROW = 1e-6  # in scales: across an interval this short, the density is as good as constant
+_FAR = 1e8
+
+
+def time_bounds(targets: Targets, user: str) -> tuple[F64, F64]:
+    """The bounds as given, or else from labels as Cox's loss reads them."""
+    lower, upper = targets.lower_bound, targets.upper_bound
+    if lower is None and upper is None and targets.label is not None:
+        (label,) = checked_labels(targets, user, REAL, single=True)
+        return np.abs(label), np.where(label < 0, np.inf, label)
+    if lower is None or upper is None:
+        raise DataError(f"{user} needs both label_lower_bound and label_upper_bound")
+    fits = (lower >= 0) & (lower < np.inf) & (lower <= upper)
+    if not fits.all():
+        row = int(fits.argmin())
+        raise DataError(
+            f"bounds for {user} must be times from 0 up, the lower finite and at most the upper, "
+            f"but row {row} has {lower[row]:.15g} and {upper[row]:.15g}"
+        )
+    return lower, upper
+
+
+def log_bounds(targets: Targets, user: str, collective: Collective) -> F64x2:
+    """(2, rows). An event at time 0 is taken to be before the earliest positive time."""
+    bounds = np.array(time_bounds(targets, user))
+    counts = (bounds > 0) & (True if targets.weight is None else targets.weight > 0)
+    earliest = -collective.max(np.array([-bounds.min(initial=np.inf, where=counts)]))[0]
+    bounds[1, bounds[1] == 0] = earliest
+    with np.errstate(divide="ignore"):
+        return np.log(bounds, out=bounds)
+
+
+@helper(inline=True)
+def _tail(depth: Vector, is_upper: Vector, noise: int) -> tuple[Vector, ...]:
+    """At a depth into the upper or lower tail: the tail's log mass, density over mass, log
+    density, and the log density's slope and curvature, both negated."""
+    depth = maximum(-_FAR, minimum(_FAR, depth))
+    if noise == NORMAL:
+        log_density = depth * depth * -0.5 - _LOG_ROOT_TAU
+        ratio, density, is_deep = mills_ratio(abs(depth)), exp(log_density), depth > 0.0
+        mass = select(is_deep, ratio, 1.0 - density * ratio)  # in densities, if deep
+        log_mass = log(mass) + select(is_deep, log_density, 0.0)
+        return log_mass, select(is_deep, 1.0, density) / mass, log_density, depth, depth * 0.0 + 1.0
+    if noise == LOGISTIC:
+        odds = exp(-abs(depth))
+        rest, larger = log(1.0 + odds), 1.0 / (1.0 + odds)
+        hazard, log_density = select(depth > 0.0, larger, odds * larger), -abs(depth) - 2.0 * rest
+        curvature = 2.0 * odds * larger * larger
+        return -maximum(0.0, depth) - rest, hazard, log_density, 2.0 * hazard - 1.0, curvature
+    place = minimum(100.0, select(is_upper, depth, -depth))
+    rate = exp(place)
+    survival = exp(-rate)
+    series = 1.0 - rate * (0.5 - rate * (1 / 6 - rate * (1 / 24)))
+    mass = select(rate < 1e-3, series, (1.0 - survival) / rate)  # of the lower tail, in rates
+    log_mass = select(is_upper, -rate, place + log(mass))
+    slope = select(is_upper, rate - 1.0, 1.0 - rate)
+    return log_mass, select(is_upper, rate, survival / mass), place - rate, slope, rate
+
+
+@helper(inline=True)
+def lifetime_loss(
+    margin: Vector, lower: Vector, upper: Vector, scale: float, noise: int
+) -> tuple[Vector, Vector, Vector]:
+    """The negative log likelihood of log bounds, and its derivatives by margin / scale.
+
+    An interval's mass is the difference of two tails, taken on the side where they are small.
+    """
+    first, last = (lower - margin) * (1 / scale), (upper - margin) * (1 / scale)
+    width = (upper - lower) * (1 / scale)
+    is_upper, is_point = last > -first, width < _NARROW
+    near = select(is_upper, first, -last) + select(is_point, width * 0.5, 0.0)
+    log_mass, hazard, log_density, slope, curvature = _tail(near, is_upper, noise)
+    loss, pull, bend = -log_mass, hazard, hazard * (hazard - slope)
+    is_interval = ~is_point & (width < np.inf)
+    if mask_bits(is_interval):
+        far_mass, far_hazard, _, far_slope, _ = _tail(near + width, is_upper, noise)
+        beyond = select(is_interval, exp(far_mass - log_mass), 0.0)
+        within = maximum(1.0 - beyond, 1e-16)
+        enters, leaves = hazard / within, far_hazard * beyond / within
+        loss, pull = loss - log(within), enters - leaves
+        bend = select(is_interval, pull * pull - enters * slope + leaves * far_slope, bend)
+    spread = select(width > 0.0, -log(width), lower + log(scale))
+    loss = select(is_point, spread - log_density, loss)
+    pull = select(is_point, slope, pull)
+    return loss, select(is_upper, -pull, pull), select(is_point, curvature, bend)

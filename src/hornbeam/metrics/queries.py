@@ -1,0 +1,94 @@
+"""Rows grouped by query, for ranking losses and metrics. A query never spans workers."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hornbeam.data.targets import Targets
+from hornbeam.errors import DataError
+from hornbeam.metrics.labels import NOT_NEGATIVE, Domain
+from hornbeam.metrics.ordering import sorted_keys
+from hornbeam.params import Params
+from hornbeam.runtime.collective import Collective
+from hornbeam.runtime.jit import helper
+from hornbeam.runtime.spans import F64, I64, I64x3, round_up
+from hornbeam.runtime.structs import Struct
+from hornbeam.runtime.team import Team
+
+_ROWS_PER_BATCH = 512
+_EXPONENTS = Domain("between 0 and 31 (or set ndcg_exp_gain=False)", 0, 31)
+
+
+class Queries(Struct):
+    """A row's *place* is its index in `rows`, and its *position* counts from its query's start."""
+
+    rows: I64  # query by query, each in the order given
+    start: I64  # (queries + 1,) places
+    batches: I64  # (batches + 1,) queries
+    room: I64x3  # (threads, arrays, longest query and a vector more): scratch
+
+    def __init__(self, targets: Targets, collective: Collective, user: str) -> None:
+        if targets.query is None and collective.size > 1:
+            raise DataError(f"{user} over several workers needs qid, with each query on one worker")
+        query = np.zeros(targets.rows, np.int64) if targets.query is None else targets.query
+        sizes = np.bincount(query)
+        self.sizes = sizes[sizes > 0]
+        start = np.concatenate([[0], np.cumsum(self.sizes)])
+        edges = np.searchsorted(start, np.arange(0, targets.rows, _ROWS_PER_BATCH))
+        super().__init__(
+            rows=np.argsort(query, kind="stable"),
+            start=start,
+            batches=np.union1d(edges, [len(self.sizes)]),
+            room=np.empty((0, 0, 0), np.int64),
+        )
+        self.longest = int(self.sizes.max(initial=0))
+
+    def run(self, team: Team, address: int, state: Struct, arrays: int = 2) -> None:
+        """Run a task over the batches. `ranked` takes the first two of its scratch arrays."""
+        if len(self.room) < team.size:
+            self.room = np.empty((team.size, arrays, round_up(self.longest + 16, 16)), np.int64)
+        team.run(address, state, len(self.batches) - 1)
+
+    def query_of_place(self) -> NDArray[np.intp]:
+        return np.repeat(np.arange(len(self.sizes)), self.sizes)
+
+    def best_first(self, label: F64) -> NDArray[np.intp]:
+        """The places of each query in order of falling label. `label` is by place."""
+        return np.lexsort((-label, self.query_of_place()))
+
+    def grades(self, label: F64) -> NDArray[np.intp]:
+        """For each place, how many distinct labels of its query are higher than its own."""
+        order = self.best_first(label)
+        changes = np.cumsum(np.diff(label[order], prepend=0) != 0)
+        grades = np.empty_like(order)
+        grades[order] = changes - np.repeat(changes[self.start[:-1]], self.sizes)
+        return grades
+
+    def discounts(self) -> F64:
+        return np.asarray(1 / np.log2(np.arange(self.longest) + 2))
+
+    def ideal_shares(self, label: F64, params: Params, top: int) -> F64:
+        """Each place's gain over its query's best possible discounted gain in the top rows."""
+        gain = np.exp2(label) - 1 if params.ndcg_exp_gain else label
+        query = self.query_of_place()
+        position = np.arange(len(query)) - self.start[query]
+        best = gain[self.best_first(label)] * self.discounts()[position] * (position < top)
+        ideal = np.bincount(query, best, len(self.sizes))[query]
+        return np.divide(gain, ideal, out=np.zeros(len(gain)), where=ideal > 0)
+
+
+def gain_domain(params: Params) -> Domain:
+    return _EXPONENTS if params.ndcg_exp_gain else NOT_NEGATIVE
+
+
+def top_rows(params: Params) -> int:
+    """How many of a query's first rows count, unless a metric's name says otherwise."""
+    if params.lambdarank_pair_method == "mean":
+        return 2**62
+    return min(params.lambdarank_num_pair_per_sample or 32, 2**62)
+
+
+@helper
+def ranked(queries: Queries, query: int, score: F64, thread: int) -> I64:
+    """A query's sort keys, from the highest score down."""
+    rows = queries.rows[queries.start[query] : queries.start[query + 1]]
+    return sorted_keys(score, rows, queries.room[thread, 0], queries.room[thread, 1])

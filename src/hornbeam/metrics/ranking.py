@@ -1,0 +1,152 @@
+"""Metrics that score each query's order, and take the weighted mean over queries."""
+
+import math
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import numpy as np
+
+from hornbeam.data.targets import Targets
+from hornbeam.errors import ParameterError
+from hornbeam.metrics.base import Metric, Scorer
+from hornbeam.metrics.labels import BINARY, checked_labels
+from hornbeam.metrics.links import Link
+from hornbeam.metrics.ordering import position_mask
+from hornbeam.metrics.pointwise import task_around
+from hornbeam.metrics.queries import Queries, gain_domain, ranked, top_rows
+from hornbeam.params import Params
+from hornbeam.runtime.collective import Collective
+from hornbeam.runtime.jit import Task, helper
+from hornbeam.runtime.simd import minimum
+from hornbeam.runtime.spans import F64, I64, F64x2
+from hornbeam.runtime.structs import Struct
+from hornbeam.runtime.sums import sum_of
+from hornbeam.runtime.team import Team
+
+
+class Ranking(Struct):
+    queries: Queries
+    score: F64  # by row
+    value: F64  # by place: a label, or what the metric makes of it
+    discount: F64  # by rank
+    top: int
+    results: F64  # by query
+
+
+def query_score(formula: Callable[..., Any]) -> Task:
+    """Compile `formula(state, keys, value, thread)`: a query's score, given its sorted keys and
+    its values by position."""
+    score = helper(formula)
+
+    def score_batch(state: Ranking, batch: int, thread: int) -> None:
+        queries = state.queries
+        for query in range(queries.batches[batch], queries.batches[batch + 1]):
+            value = state.value[queries.start[query] : queries.start[query + 1]]
+            keys = ranked(queries, query, state.score, thread)
+            state.results[query] = score(state, keys, value, thread)
+
+    return task_around(formula, score_batch)
+
+
+def query_scorer(
+    score: Task,
+    state: Ranking,
+    targets: Targets,
+    collective: Collective,
+    defined: np.ndarray[Any, np.dtype[np.bool_]],
+    otherwise: float | None,
+) -> Scorer:
+    """A query whose score is not defined counts as `otherwise`, or is left out."""
+    queries, address = state.queries, score.address()
+    state.results = np.zeros(len(defined))
+    first_rows = queries.rows[queries.start[:-1]]
+    weight = np.ones(len(defined)) if targets.weight is None else targets.weight[first_rows]
+    scored = weight * defined
+    rest = 0.0 if otherwise is None else sum_of(weight - scored, None, collective)
+    whole = sum_of(scored, None, collective) + rest or math.nan
+
+    def mean(team: Team) -> float:
+        queries.run(team, address, state, arrays=3)
+        return (sum_of(state.results, scored, collective) + rest * (otherwise or 0.0)) / whole
+
+    return mean
+
+
+def single_score(margin: F64x2, user: str) -> F64:
+    if len(margin) != 1:
+        raise ParameterError(f"{user} needs one score per row, and the model gives {len(margin)}")
+    return np.asarray(margin[0])
+
+
+class _TopMetric(Metric):
+    """A name ending in "-" scores a query without a relevant row 0, not 1."""
+
+    maximize, takes_argument = True, True
+    score: ClassVar[Task]
+    without_relevant = 1.0
+
+    def __init__(self, name: str, params: Params, link: Link) -> None:
+        super().__init__(name, params, link)
+        top = self.argument(top_rows(params))
+        if not (top >= 1 and float(top).is_integer()):
+            raise ParameterError(f'metric {name!r} needs a whole number from 1 after the "@"')
+        self.top = int(min(top, 2**62))
+
+    def values(self, targets: Targets, queries: Queries) -> F64:
+        return np.asarray(checked_labels(targets, self.name, BINARY, single=True)[0, queries.rows])
+
+    def scorer(self, targets: Targets, margin: F64x2, collective: Collective) -> Scorer:
+        queries = Queries(targets, collective, self.name)
+        state = Ranking(
+            queries=queries,
+            score=single_score(margin, self.name),
+            value=self.values(targets, queries),
+            discount=queries.discounts(),
+            top=self.top,
+        )
+        defined = np.add.reduceat(state.value, queries.start[:-1]) > 0
+        otherwise = 0.0 if self.name.endswith("-") else self.without_relevant
+        return query_scorer(self.score, state, targets, collective, defined, otherwise)
+
+
+class NormalisedDiscountedGain(_TopMetric):
+    family = "ndcg"
+
+    def values(self, targets: Targets, queries: Queries) -> F64:
+        (label,) = checked_labels(targets, self.name, gain_domain(self.params), single=True)
+        return queries.ideal_shares(label[queries.rows], self.params, self.top)
+
+    @staticmethod
+    @query_score
+    def score(state: Ranking, keys: I64, value: F64, thread: int) -> float:
+        mask, gain = position_mask(len(keys)), 0.0
+        for rank in range(minimum(state.top, len(keys))):
+            gain += value[keys[rank] & mask] * state.discount[rank]
+        return gain
+
+
+class MeanAveragePrecision(_TopMetric):
+    family = "map"
+
+    @staticmethod
+    @query_score
+    def score(state: Ranking, keys: I64, value: F64, thread: int) -> float:
+        mask, hits, precisions = position_mask(len(keys)), 0.0, 0.0
+        for rank in range(len(keys)):
+            hit = value[keys[rank] & mask]
+            hits += hit
+            if rank < state.top:
+                precisions += hit * hits / (rank + 1)
+        return precisions / minimum(hits, state.top) if hits else 0.0
+
+
+class Precision(_TopMetric):
+    family, without_relevant = "pre", 0.0
+
+    @staticmethod
+    @query_score
+    def score(state: Ranking, keys: I64, value: F64, thread: int) -> float:
+        mask, hits, shown = position_mask(len(keys)), 0.0, minimum(state.top, len(keys))
+        for rank in range(shown):
+            hits += value[keys[rank] & mask]
+        return hits / shown

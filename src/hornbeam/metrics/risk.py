@@ -1,0 +1,102 @@
+"""Cox's risk sets: the hazard of all the rows still under watch at each time of an event."""
+
+import numpy as np
+
+from hornbeam.data.targets import Targets
+from hornbeam.metrics.labels import REAL, checked_labels
+from hornbeam.runtime.collective import Collective
+from hornbeam.runtime.jit import task
+from hornbeam.runtime.mathematics import exp
+from hornbeam.runtime.simd import gather, maximum, minimum, store
+from hornbeam.runtime.spans import F64, I32, I64, F64x2, clear, scratch
+from hornbeam.runtime.structs import Struct
+from hornbeam.runtime.sums import (
+    BLOCK,
+    NO_WEIGHT,
+    gathered,
+    rounder_for,
+    total_weight,
+    weight_by_group,
+)
+from hornbeam.runtime.team import Team
+
+
+class RiskSets(Struct):
+    """A row's *moment* counts the distinct event times up to its own time.
+
+    Hazards are relative to the largest. Each is rounded into two parts whose sums are exact.
+    """
+
+    margin: F64
+    top: float
+    moment: I32  # by row
+    order: I32  # the rows by moment, and a vector of padding
+    ordered_moment: I32
+    ordered_weight: F64  # or empty
+    batches: I64  # places in `order` at which a moment starts
+    whole: float  # weight
+    parts: F64x2  # (moments, 2): the hazard of the rows that leave at each moment
+    events: F64  # (moments,): the weight of the events at each; none at moment 0
+    risk: F64  # (moments,)
+
+    def __init__(self, targets: Targets, margin: F64, collective: Collective, user: str) -> None:
+        (label,), weight = checked_labels(targets, user, REAL, single=True), targets.weight
+        self.event_weight = (label > 0) * (1.0 if weight is None else weight)
+        times = np.unique(gathered(np.unique(label[self.event_weight > 0]), collective))
+        order = np.argsort(np.abs(label)).astype(np.int32)
+        ordered_moment = np.searchsorted(times, np.abs(label)[order], "right").astype(np.int32)
+        moment = np.empty_like(order)
+        moment[order] = ordered_moment
+        edges = np.searchsorted(ordered_moment, ordered_moment[::BLOCK])
+        super().__init__(
+            margin=margin,
+            moment=moment,
+            order=np.pad(order, (0, 8)),
+            ordered_moment=ordered_moment,
+            ordered_weight=NO_WEIGHT if weight is None else weight[order],
+            batches=np.union1d(edges, [targets.rows]),
+            whole=total_weight(targets.rows, weight, collective),
+            parts=np.zeros((len(times) + 1, 2)),
+            events=weight_by_group(moment, len(times) + 1, self.event_weight, collective),
+            risk=np.zeros(len(times) + 1),
+        )
+        self._collective, self._counts = collective, True if weight is None else weight > 0
+
+    def update(self, team: Team) -> None:
+        """Work out `top` and `risk` from the margins as they now are."""
+        top = self.margin.max(initial=-np.inf, where=self._counts, keepdims=True)
+        self.top = float(self._collective.max(top)[0])
+        team.run(_add_hazards, self, len(self.batches) - 1)
+        if self._collective.size > 1:
+            self.parts[:] = self._collective.sum(self.parts)
+        team.run(_accumulate, self, 1)
+
+
+@task
+def _add_hazards(state: RiskSets, batch: int, thread: int) -> None:
+    coarse = rounder_for(state.whole)
+    fine = coarse * 2.0**-26  # leaves room for 2**26 rows' remainders
+    hazards, stop = scratch(256, np.float64), state.batches[batch + 1]
+    for first in range(state.batches[batch], stop, 256):
+        count = minimum(256, stop - first)
+        for at in range(0, count, 8):
+            margin = gather(state.margin, state.order, first + at, 8)
+            store(hazards, at, exp(minimum(0.0, margin - state.top)))
+        for at in range(count):
+            hazard, moment = hazards[at], state.ordered_moment[first + at]
+            if len(state.ordered_weight):
+                hazard *= state.ordered_weight[first + at]
+            head = (hazard + coarse) - coarse
+            state.parts[moment, 0] += head
+            state.parts[moment, 1] += ((hazard - head) + fine) - fine
+
+
+@task
+def _accumulate(state: RiskSets, item: int, thread: int) -> None:
+    least = rounder_for(state.whole) * 2.0**-78  # what rounding may have taken
+    head = tail = 0.0
+    for moment in range(len(state.risk) - 1, -1, -1):
+        head += state.parts[moment, 0]
+        tail += state.parts[moment, 1]
+        state.risk[moment] = maximum(head + tail, least)
+    clear(state.parts)

@@ -1,0 +1,204 @@
+"""LambdaMART's gradients (Burges, 2010), for any ranking loss.
+
+Swapping the rows at ranks i < j changes each of our losses by
+`min(|gain[i] - gain[j]|, cap) * |upper[i] - lower[j]|`. A loss says what those are.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from hornbeam.metrics.ordering import position_mask
+from hornbeam.metrics.pointwise import task_around
+from hornbeam.metrics.queries import Queries, ranked
+from hornbeam.objectives.pointwise import LEAST_HESSIAN
+from hornbeam.runtime.hashing import draw
+from hornbeam.runtime.jit import Task, helper
+from hornbeam.runtime.mathematics import exp, log1p
+from hornbeam.runtime.simd import (
+    convert,
+    lane_numbers,
+    load,
+    maximum,
+    minimum,
+    reinterpret,
+    select,
+    splat,
+    store,
+    total,
+)
+from hornbeam.runtime.spans import F32, F64, I64, F64x2, F64x3, I32x2, view_as
+from hornbeam.runtime.structs import Struct
+from hornbeam.runtime.vectors import Vector
+
+# A thread's scratch arrays. The first two are for sorting; the others are by rank.
+_SCORE, _GAIN, _UPPER, _LOWER, _GRADIENT, _HESSIAN, _POSITION, _RANK, ARRAYS = range(2, 11)
+_LANES = 16  # fixed, as the order of additions depends on it
+_ONE, _TWO = np.float32(1), np.float32(2)
+_SCORE_GAP = np.float32(0.01)  # as in LightGBM and XGBoost
+_FAR, _LEAST = np.float32(40), np.float32(LEAST_HESSIAN)
+
+
+class Pairs(Struct):
+    queries: Queries
+    score: F64  # by row
+    gradient: F32
+    hessian: F32
+    gain: F32  # by place
+    discount: F64  # by rank
+    cap: float
+    count: int  # top rows that pair with all below them, or pairs drawn per row
+    divides_by_gap: bool
+    normalises: bool
+    key: int  # of this round's draws
+    # For drawing, by place: a query's positions from the best label down; where the place's own
+    # label starts among those; and how many share it.
+    peers: I32x2
+    bias: F64x2  # (2, positions): how likely a better and a worse row are to be labelled so there
+    costs: F64x3  # (2, positions, queries): the loss that each position bore
+
+
+@helper(inline=True)
+def _array(state: Pairs, thread: int, which: int) -> F32:
+    return view_as(state.queries.room[thread, which], np.float32)
+
+
+@helper(inline=True)
+def _pair(
+    gap: Vector, lead: Vector, reach: Vector, cap: float, divides: bool
+) -> tuple[Vector, Vector, Vector]:
+    """The pull on a pair, its curvature and its stake, from how far the upper row's score and
+    gain lead the lower's."""
+    stake = minimum(abs(lead), np.float32(cap)) * abs(reach)
+    if divides:
+        stake = stake / (abs(gap) + _SCORE_GAP)
+    odds = exp(-minimum(abs(gap), _FAR))
+    larger = _ONE / (_ONE + odds)
+    wrong = select(lead > 0, odds * larger, larger)
+    return wrong * stake, _TWO * maximum(odds * larger * larger, _LEAST) * stake, stake
+
+
+@helper
+def _top_pairs(state: Pairs, thread: int, rows: int, divides: bool) -> float:
+    score, gain = _array(state, thread, _SCORE), _array(state, thread, _GAIN)
+    upper, lower = _array(state, thread, _UPPER), _array(state, thread, _LOWER)
+    gradient, hessian = _array(state, thread, _GRADIENT), _array(state, thread, _HESSIAN)
+    pulls = 0.0
+    for high in range(minimum(state.count, rows - 1)):
+        own_gradient = own_hessian = own_pulls = splat(np.float32(0), _LANES)
+        for low in range((high + 1) & -_LANES, rows, _LANES):
+            ranks = lane_numbers(np.int32, _LANES) + low
+            lead = select((ranks > high) & (ranks < rows), gain[high] - load(gain, low, _LANES), 0)
+            gap, reach = score[high] - load(score, low, _LANES), load(lower, low, _LANES)
+            pull, curve, _ = _pair(gap, lead, upper[high] - reach, state.cap, divides)
+            push = select(lead > 0, pull, -pull)
+            store(gradient, low, load(gradient, low, _LANES) + push)
+            store(hessian, low, load(hessian, low, _LANES) + curve)
+            own_gradient -= push
+            own_hessian += curve
+            own_pulls += pull
+        gradient[high] += total(own_gradient)
+        hessian[high] += total(own_hessian)
+        pulls += total(own_pulls)
+    return pulls
+
+
+@helper(inline=True)
+def _one_pair(state: Pairs, thread: int, query: int, high: int, low: int, divides: bool) -> float:
+    score, gain = _array(state, thread, _SCORE), _array(state, thread, _GAIN)
+    gradient, hessian = _array(state, thread, _GRADIENT), _array(state, thread, _HESSIAN)
+    gap, lead = score[high] - score[low], gain[high] - gain[low]
+    reach = _array(state, thread, _UPPER)[high] - _array(state, thread, _LOWER)[low]
+    pull, curve, stake = _pair(gap, lead, reach, state.cap, divides)
+    better, worse = select(lead > 0, high, low), select(lead > 0, low, high)
+    if state.bias.shape[1]:  # Hu, Wang, Peng and Li, 2019
+        position = state.queries.room[thread, _POSITION]
+        first, second = position[better], position[worse]
+        if maximum(first, second) < state.bias.shape[1]:
+            cost = stake * (log1p(exp(-abs(gap))) + select(lead > 0, np.float32(0), gap))
+            state.costs[0, first, query] += cost / state.bias[1, second]
+            state.costs[1, second, query] += cost / state.bias[0, first]
+            chance = np.float32(state.bias[0, first] * state.bias[1, second])
+            pull, curve = pull / chance, curve / chance
+    gradient[better] -= pull
+    gradient[worse] += pull
+    hessian[high] += curve
+    hessian[low] += curve
+    return pull
+
+
+@helper
+def _biased_pairs(state: Pairs, thread: int, query: int, rows: int, divides: bool) -> float:
+    pulls = 0.0
+    for high in range(minimum(state.count, rows)):
+        for low in range(high + 1, rows):
+            pulls += _one_pair(state, thread, query, high, low, divides)
+    return pulls
+
+
+@helper
+def _drawn_pairs(state: Pairs, thread: int, query: int, rows: int, divides: bool) -> None:
+    """Pair each row with rows of other labels. The draws depend on the query, not on its worker."""
+    start, room = state.queries.start[query], state.queries.room[thread]
+    key, rank = state.key, room[_RANK]
+    for at in range(rows):
+        rank[room[_POSITION, at]] = at
+        key = key * 31 + reinterpret(convert(state.gain[start + at], np.float64), np.int64)
+    for position in range(rows):
+        first, alike = state.peers[1, start + position], state.peers[2, start + position]
+        for pair in range(state.count if alike < rows else 0):
+            pick = (draw(key, position * state.count + pair) & 0x7FFFFFFF) * (rows - alike) >> 31
+            other = rank[state.peers[0, start + pick + select(pick >= first, alike, 0)]]
+            high, low = minimum(rank[position], other), maximum(rank[position], other)
+            _one_pair(state, thread, query, high, low, divides)
+
+
+@helper
+def _lay_out(state: Pairs, thread: int, query: int, keys: I64) -> None:
+    """Fill the scratch arrays in order of rank, with zeros to the end of the last vector."""
+    start, mask = state.queries.start[query], position_mask(len(keys))
+    for which in range(_SCORE, _POSITION):
+        for rank in range(0, len(keys), _LANES):
+            store(_array(state, thread, which), rank, splat(np.float32(0), _LANES))
+    best = state.score[state.queries.rows[start + (keys[0] & mask)]]
+    for rank in range(len(keys)):
+        position = keys[rank] & mask
+        state.queries.room[thread, _POSITION, rank] = position
+        score = state.score[state.queries.rows[start + position]] - best
+        _array(state, thread, _SCORE)[rank] = maximum(score, -1e30)
+        _array(state, thread, _GAIN)[rank] = state.gain[start + position]
+
+
+TOP, TOP_WITH_BIAS, DRAWN = range(3)
+
+
+def swap_costs(formula: Callable[..., Any]) -> Task:
+    """Compile `formula(gain, discount, upper, lower)`, which fills the last two, all by rank."""
+    fill_ends = helper(formula)
+
+    def fill(state: Pairs, batch: int, thread: int, method: int) -> None:
+        queries = state.queries
+        for query in range(queries.batches[batch], queries.batches[batch + 1]):
+            start, rows = queries.start[query], queries.start[query + 1] - queries.start[query]
+            _lay_out(state, thread, query, ranked(queries, query, state.score, thread))
+            upper, lower = _array(state, thread, _UPPER), _array(state, thread, _LOWER)
+            fill_ends(_array(state, thread, _GAIN)[:rows], state.discount, upper, lower)
+            divides = state.divides_by_gap and _array(state, thread, _SCORE)[rows - 1] != 0
+            if method == DRAWN:
+                _drawn_pairs(state, thread, query, rows, divides)
+                scale = 1 / state.count
+            else:
+                if method == TOP:
+                    pulls = 2 * _top_pairs(state, thread, rows, divides)
+                else:
+                    pulls = 2 * _biased_pairs(state, thread, query, rows, divides)
+                scale = log1p(pulls) / (math.log(2) * pulls) if pulls > 0 else 1.0
+            scale = scale if state.normalises else 1.0
+            for rank in range(rows):
+                row = queries.rows[start + queries.room[thread, _POSITION, rank]]
+                state.gradient[row] = _array(state, thread, _GRADIENT)[rank] * scale
+                state.hessian[row] = _array(state, thread, _HESSIAN)[rank] * scale
+
+    return task_around(formula, fill)

@@ -1,0 +1,167 @@
+"""Losses for censored times."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hornbeam.data.targets import Targets
+from hornbeam.metrics.labels import checked_labels, labels_of
+from hornbeam.metrics.lifetimes import DISTRIBUTIONS, lifetime_loss, log_bounds, time_bounds
+from hornbeam.metrics.risk import RiskSets
+from hornbeam.objectives.base import GradientStep
+from hornbeam.objectives.counts import LogLinked
+from hornbeam.objectives.pointwise import LEAST_HESSIAN, Derivatives
+from hornbeam.runtime.collective import Collective
+from hornbeam.runtime.jit import task
+from hornbeam.runtime.mathematics import exp
+from hornbeam.runtime.simd import convert, load_part, maximum, minimum, store, store_part
+from hornbeam.runtime.spans import F32, F64, F32x2, F64x2, scratch
+from hornbeam.runtime.structs import Struct
+from hornbeam.runtime.sums import BLOCK, NO_WEIGHT, sum_of
+from hornbeam.runtime.team import Team
+
+_STEEPEST = 15.0  # in scales: the largest derivative, and the longest step that a row asks for
+
+
+class Hazards(Struct):
+    sets: RiskSets
+    label: F64
+    weight: F64  # or empty
+    exposure: F64x2  # (moments, 2): the running sums of events / risk and events / risk^2
+    gradient: F32
+    hessian: F32
+
+
+@task
+def _expose(state: Hazards, item: int, thread: int) -> None:
+    first = second = 0.0
+    for moment in range(len(state.exposure)):
+        inverse = 1 / state.sets.risk[moment]
+        first += state.sets.events[moment] * inverse
+        second += state.sets.events[moment] * inverse * inverse
+        state.exposure[moment, 0], state.exposure[moment, 1] = first, second
+
+
+@task
+def _fill_cox(state: Hazards, block: int, thread: int) -> None:
+    sets, first, hazards = state.sets, block * BLOCK, scratch(BLOCK, np.float64)
+    count = minimum(BLOCK, len(sets.margin) - first)
+    for at in range(0, count, 8):
+        store(hazards, at, exp(minimum(0.0, load_part(sets.margin, first + at, 8) - sets.top)))
+    for row in range(first, first + count):
+        hazard, exposure = hazards[row - first], state.exposure[sets.moment[row]]
+        expected = hazard * exposure[0]
+        # A weight above 1 is so many rows, each with a margin of its own.
+        own = minimum(1.0, state.weight[row]) * hazard if len(state.weight) else hazard
+        state.gradient[row] = expected - (state.label[row] > 0)
+        state.hessian[row] = maximum(expected - own * hazard * exposure[1], 0.0)
+
+
+class Cox(LogLinked):
+    """Breslow's partial likelihood. A positive label is an event's time; any other is censored."""
+
+    name, default_metric = "survival:cox", "cox-nloglik"
+
+    def check(self, targets: Targets) -> None:
+        checked_labels(targets, self.name, self.domain, single=True)
+
+    def best_constant(
+        self, targets: Targets, outputs: int, team: Team, collective: Collective
+    ) -> NDArray[np.float64]:
+        return np.zeros(1)
+
+    def gradients(
+        self,
+        targets: Targets,
+        margin: F64x2,
+        gradient: F32x2,
+        hessian: F32x2,
+        collective: Collective,
+    ) -> GradientStep:
+        sets = RiskSets(targets, margin[0], collective, self.name)
+        state = Hazards(
+            sets=sets,
+            label=labels_of(targets, self.name)[0],
+            weight=NO_WEIGHT if targets.weight is None else targets.weight,
+            exposure=np.empty((len(sets.risk), 2)),
+            gradient=gradient[0],
+            hessian=hessian[0],
+        )
+
+        def step(team: Team, round_number: int) -> None:
+            sets.update(team)
+            team.run(_expose, state, 1)
+            team.run(_fill_cox, state, -(-targets.rows // BLOCK))
+
+        return step
+
+
+@task
+def _fill_lifetimes(state: Derivatives, block: int, thread: int, noise: int) -> None:
+    scale = state.settings[0, 0]
+    for row in range(block * BLOCK, minimum((block + 1) * BLOCK, state.margin.shape[1]), 8):
+        lower, upper = load_part(state.label[0], row, 8), load_part(state.label[1], row, 8)
+        margin = load_part(state.margin[0], row, 8)
+        _, slope, curvature = lifetime_loss(margin, lower, upper, scale, noise)
+        slope = maximum(-_STEEPEST, minimum(_STEEPEST, slope))
+        least = maximum(abs(slope) * (1 / _STEEPEST), LEAST_HESSIAN)
+        curvature = minimum(maximum(curvature, least), _STEEPEST)
+        store_part(state.gradient[0], row, convert(slope * (1 / scale), np.float32))
+        store_part(state.hessian[0], row, convert(curvature * (1 / (scale * scale)), np.float32))
+
+
+class AcceleratedFailureTime(LogLinked):
+    name, default_metric = "survival:aft", "aft-nloglik"
+
+    def check(self, targets: Targets) -> None:
+        time_bounds(targets, self.name)
+
+    def outputs(self, targets: Targets, collective: Collective) -> int:
+        return 1
+
+    def best_constant(
+        self, targets: Targets, outputs: int, team: Team, collective: Collective
+    ) -> NDArray[np.float64]:
+        """Newton's method, kept within a few scales of the times seen."""
+        bounds = log_bounds(targets, self.name, collective)
+        counts = np.isfinite(bounds) & (True if targets.weight is None else targets.weight > 0)
+        ends = [(side * bounds).max(initial=-np.inf, where=counts) for side in (-1, 1)]
+        reach = 3 * self.params.aft_loss_distribution_scale
+        low, high = (collective.max(np.array(ends)) + reach) * [-1, 1]
+        if not low < high:
+            return np.zeros(1)
+        margin, derivatives = (
+            np.empty((1, targets.rows)),
+            np.empty((2, 1, targets.rows), np.float32),
+        )
+        step, guess = self._step(bounds, margin, *derivatives), (low + high) / 2
+        for _ in range(50):
+            margin.fill(guess)
+            step(team, 0)
+            slope, curvature = (
+                sum_of(values[0].astype(np.float64), targets.weight, collective)
+                for values in derivatives
+            )
+            low, high = (guess, high) if slope < 0 else (low, guess)
+            last, guess = guess, guess - slope / curvature
+            guess = guess if low <= guess <= high else (low + high) / 2
+            if abs(guess - last) < 1e-7 * reach:
+                break
+        return np.array([guess])
+
+    def gradients(
+        self,
+        targets: Targets,
+        margin: F64x2,
+        gradient: F32x2,
+        hessian: F32x2,
+        collective: Collective,
+    ) -> GradientStep:
+        return self._step(log_bounds(targets, self.name, collective), margin, gradient, hessian)
+
+    def _step(self, bounds: F64x2, margin: F64x2, gradient: F32x2, hessian: F32x2) -> GradientStep:
+        settings = np.array([[self.params.aft_loss_distribution_scale]])
+        state = Derivatives(
+            margin=margin, label=bounds, settings=settings, gradient=gradient, hessian=hessian
+        )
+        address = _fill_lifetimes.address(DISTRIBUTIONS[self.params.aft_loss_distribution])
+        return lambda team, round_number: team.run(address, state, -(-margin.shape[1] // BLOCK))
