@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 import xgboost
-from tests.support.forests import random_model
 
 from hornbeam.errors import ParameterError
 from hornbeam.explain.importance import KINDS, importance
 from hornbeam.formats import from_bytes
+from tests.support.forests import random_model
 
 
 @pytest.mark.parametrize("kind", KINDS)

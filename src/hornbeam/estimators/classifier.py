@@ -26,6 +26,7 @@ class XGBClassifier(ClassifierMixin, XGBModel):
     function given as `objective` or `eval_metric` gets each label as its place in `classes_`.
     """
 
+    __module__ = "hornbeam"  # as for Booster
     _default_objective = "binary:logistic"
 
     @shows_all_parameters

@@ -22,6 +22,7 @@ class XGBRanker(XGBModel):
     """LambdaMART. Queries come as `qid`, in any row order, as `group` sizes, or as a column of a
     frame that is named "qid" (which suits scikit-learn's searches)."""
 
+    __module__ = "hornbeam"  # as for Booster
     _default_objective = "rank:ndcg"
 
     @shows_all_parameters

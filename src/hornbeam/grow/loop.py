@@ -1,6 +1,5 @@
 """The one loop that grows a tree, whatever the method, the policy or the place of the rows."""
 
-
 from hornbeam.grow.frontier import close_batch, plant
 from hornbeam.grow.leaves import number_leaves, settle_rows, weigh_leaves
 from hornbeam.grow.partition import partition_batch

@@ -19,9 +19,14 @@ if TYPE_CHECKING:
     from hornbeam.native.scoring import CustomMetric
     from hornbeam.native.session import CustomObjective, Session
 
+_FLOAT64 = np.dtype(np.float64)
+_FLOATS = (_FLOAT64, np.dtype(np.float32))
+
 
 class Booster(BoosterState):
     """Made by `train`, or from a model file, its bytes, another Booster or a fitted estimator."""
+
+    __module__ = "hornbeam"  # pickles and MLflow record this path, so it must outlast the layout
 
     def __init__(
         self,
@@ -30,6 +35,9 @@ class Booster(BoosterState):
         model_file: Any = None,
     ) -> None:
         super().__init__()
+        self._first_matrix = cache[0] if cache else None
+        if hasattr(model_file, "get_booster"):
+            model_file = model_file.get_booster()
         if hasattr(model_file, "__hornbeam_model__"):
             self._hold(model_file.__hornbeam_model__())
         elif hasattr(model_file, "save_raw"):  # one of XGBoost's own
@@ -120,7 +128,11 @@ class Booster(BoosterState):
         """
         serving = self._serving or self.serving()
         rounds = None if iteration_range is None else serving.rounds(iteration_range)
-        margin = serving.predictor.margin_of_row(serving.reader.read(x), rounds)
+        if type(x) is np.ndarray and x.shape == serving.plain_shape and x.dtype in _FLOATS:
+            row = x.astype(_FLOAT64)
+        else:
+            row = serving.reader.read(x)
+        margin = serving.predictor.margin_of_row(row, rounds)
         if len(margin) == 1:
             return margin.item() if output_margin else serving.transform_one(margin.item())
         values = margin if output_margin else serving.objective.transform(margin[None])[0]
@@ -140,7 +152,7 @@ class Booster(BoosterState):
             raise TypeError(f"training takes a DMatrix, not {type(dtrain).__name__}")
         start = self.__hornbeam_model__() if self._has_model() else None
         self._session = Session(self._params, start, dtrain, evals, custom_objective, custom_metric)
-        self._trees = self._best_round = self._best_score = None
+        self._trees = self._first_matrix = self._best_round = self._best_score = None
         self._changed()
         return self._session
 
@@ -163,9 +175,9 @@ class Booster(BoosterState):
         self,
         dtrain: DMatrix,
         iteration: int,
-        *,
         grad: Any = None,
         hess: Any = None,
+        *,
         fobj: "CustomObjective | None" = None,
     ) -> None:
         """Add one round from a given gradient and hessian, weights included, or from `fobj`."""

@@ -61,8 +61,8 @@ class EarlyStopping(TrainingCallback):
 
     def __init__(
         self,
-        *,
         rounds: int,
+        *,
         metric_name: str | None = None,
         data_name: str | None = None,
         maximize: bool | None = None,
@@ -79,6 +79,7 @@ class EarlyStopping(TrainingCallback):
     def _restart(self, starting_round: int) -> None:
         self.starting_round = starting_round
         self.current_rounds = 0
+        self.stopping_history: EvalsLog = {}
         self._watched: tuple[str, str] | None = None
         self._sign, self._best = 1.0, math.nan
 
@@ -104,6 +105,7 @@ class EarlyStopping(TrainingCallback):
                 "in train or cv, or in callback.EarlyStopping"
             )
         self._sign = 1.0 if maximize else -1.0
+        self.stopping_history = {data: {metric: log[data][metric]}}
         return data, metric
 
     def after_iteration(self, model: Any, epoch: int, evals_log: EvalsLog) -> bool:

@@ -135,7 +135,7 @@ def _fold_model(
         dtrain, dtest, params = prepare(dtrain, dtest, dict(given))
     booster = Booster(params)
     booster.set_param("eval_metric", metrics or None)
-    fit_to_classes(booster, params, dtrain)
+    fit_to_classes(booster, params, whole if prepare is None else dtrain)
     return FoldModel(booster, dtrain, dtest)
 
 

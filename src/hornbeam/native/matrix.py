@@ -52,8 +52,8 @@ class DMatrix:
         self,
         data: Any,
         label: Any = None,
-        *,
         weight: Any = None,
+        *,
         base_margin: Any = None,
         missing: float | None = None,
         silent: bool = False,
@@ -224,10 +224,17 @@ class DMatrix:
         self.set_info(label=label)
 
     def set_weight(self, weight: Any) -> None:
-        self.set_info(weight=weight)
+        self._set_or_clear("weight", weight)
 
     def set_base_margin(self, margin: Any) -> None:
-        self.set_info(base_margin=margin)
+        self._set_or_clear("base_margin", margin)
+
+    def _set_or_clear(self, field: str, values: Any) -> None:
+        """An empty array, which the getters give for a field that is not set, unsets it."""
+        if np.shape(values) == (0,):
+            self.targets = dataclasses.replace(self.targets, **{field: None})  # type: ignore[arg-type]
+        else:
+            self.set_info(**{field: values})
 
     def set_group(self, group: Any) -> None:
         self.set_info(group=group)
@@ -340,6 +347,8 @@ class QuantileDMatrix(DMatrix):
     Leave such a table unchanged while the matrix is in use. With `ref` it is an evaluation set,
     which needs no bins.
     """
+
+    ref: DMatrix | None = None
 
     def __init__(
         self,

@@ -49,6 +49,9 @@ class Serving:
         self.objective = objective_for(model.params)
         self.transform_one = _one_at_a_time(self.objective.transform)
         self.reader = RowReader(model.schema)
+        # A float64 row of this shape needs no reading, unless it may hold categories or markers.
+        is_plain = not model.schema.columns and math.isnan(model.schema.missing)
+        self.plain_shape = (model.schema.width,) if is_plain else None
         self.is_multiclass = model.params.objective.startswith("multi:")
 
     @functools.cached_property

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hornbeam.data.ingest import narrow
+from hornbeam.data.ingest.vectors import check_each
 from hornbeam.data.schema import Schema
 from hornbeam.errors import DataError, ParameterError
 from hornbeam.model import Model
@@ -26,6 +27,8 @@ Floats = NDArray[np.float64]
 CustomObjective = Callable[[Floats, DMatrix], tuple[Any, Any]]
 # An evaluation set, a metric, its value, and whether more is better (None if not known).
 Score = tuple[str, str, Any, bool | None]
+
+_LARGEST = float(np.finfo(np.float32).max)
 
 
 class Session:
@@ -140,12 +143,15 @@ class Session:
         )
 
     def _checked(self, name: str, given: Any) -> NDArray[Any]:
-        values, shape = np.asarray(given), (self.dtrain.num_row(), self.trainer.outputs)
+        values, shape = np.asarray(given, np.float64), (self.dtrain.num_row(), self.trainer.outputs)
         if values.size != shape[0] * shape[1] or (
             values.ndim > 1 and len(values) not in (shape[0], values.size)
         ):
             raise DataError(f"the {name} has shape {values.shape}, but the margins have {shape}")
-        return values.reshape(shape)
+        values = values.reshape(shape)
+        if not -_LARGEST <= values.min() <= values.max() <= _LARGEST:
+            check_each(np.abs(values.T) <= _LARGEST, values.T, f"the {name}", "finite in float32")
+        return values
 
     def evaluate(self) -> Sequence[Score]:
         if not self.evals:

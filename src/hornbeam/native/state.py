@@ -7,11 +7,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 from hornbeam.errors import DataError, ModelError, ParameterError
-from hornbeam.model import Model
+from hornbeam.model import Forest, Model
 from hornbeam.native import features
+from hornbeam.native.matrix import DMatrix
 from hornbeam.native.serving import Serving
 from hornbeam.objectives import objective_for
 from hornbeam.params import Params, parse
+from hornbeam.runtime.collective import ALONE
 
 if TYPE_CHECKING:
     from hornbeam.native.session import Session
@@ -34,6 +36,7 @@ class BoosterState:
         self._params = Params()
         self._trees: Model | None = None
         self._session: Session | None = None
+        self._first_matrix: DMatrix | None = None
         self._attributes: dict[str, str] = {}
         self._best_round: int | None = None
         self._best_score: float | None = None
@@ -64,10 +67,8 @@ class BoosterState:
             if session is not None:
                 trees = dataclasses.replace(session.trainer.model(), classes=session.classes)
                 best = None if session.is_looping else best  # callbacks see every round so far
-            elif self._trees is not None:
-                trees = self._trees
             else:
-                raise ModelError("this Booster has no model yet: train it, or call load_model")
+                trees = self._trees or self._without_trees()
             self._model = dataclasses.replace(
                 trees,
                 params=self._params,
@@ -76,6 +77,16 @@ class BoosterState:
                 best_score=None if best is None else self._best_score,
             )
         return self._model
+
+    def _without_trees(self) -> Model:
+        """A loop that computes its own gradients predicts before the first round."""
+        matrix, objective = self._first_matrix, objective_for(self._params)
+        if matrix is None:
+            raise ModelError("this Booster has no model yet: train it, or call load_model")
+        has_labels = matrix.targets.label is not None
+        outputs = objective.outputs(matrix.targets, ALONE) if has_labels else 1
+        intercept = objective.given_intercept(self._params.num_class or outputs)
+        return Model(matrix.schema, Forest.empty(), intercept, self._params)
 
     def serving(self) -> Serving:
         """The engines for the model as it now is."""

@@ -13,7 +13,11 @@ from hornbeam.native.rounds import RoundLoop
 from hornbeam.native.scoring import CustomMetric
 from hornbeam.native.session import CustomObjective
 from hornbeam.native.state import ParamsLike
-from hornbeam.params import Params
+from hornbeam.objectives import objective_for
+from hornbeam.params import Params, parse
+from hornbeam.runtime.collective import ALONE
+
+_FOR_TWO_CLASSES = ("binary:", "reg:logistic")
 
 
 def train(
@@ -37,6 +41,8 @@ def train(
     gives a name and a value; with `obj` it gets margins. `evals_result` is filled with the score
     of each round on each of `evals`.
     """
+    if not isinstance(dtrain, DMatrix):
+        raise TypeError(f"train takes a DMatrix, not {type(dtrain).__name__}")
     evals = list(evals or ())
     names = [name for _, name in evals]
     if len(set(names)) < len(names):
@@ -55,21 +61,27 @@ def train(
 
 
 def fit_to_classes(booster: Booster, given: ParamsLike, dtrain: DMatrix) -> None:
-    """Text labels suit only a classifier, and tell it how many classes there are."""
-    classes, params = getattr(dtrain, "classes", None), booster._params
-    if not classes or isinstance(given, Params):  # those have been through this, in an estimator
+    """Settle what the labels decide: the number of classes, and the codes in `class_weight`."""
+    params, classes = booster._params, dtrain.classes
+    is_multiclass = params.objective.startswith("multi:")
+    if is_multiclass and not params.num_class:  # so that a later batch may lack some classes
+        objective = objective_for(params)
+        objective.check(dtrain.targets)
+        booster.set_param(
+            "num_class", len(classes or ()) or objective.outputs(dtrain.targets, ALONE)
+        )
+    if not classes or isinstance(given, Params):  # an estimator has seen to the rest
         return
-    if isinstance(given, Mapping) and given.get("class_weight"):
-        booster.set_param("class_weight", class_weight_by_code(params.class_weight, classes))
-    if booster._has_model():
-        return
-    if params.objective.startswith("multi:"):
-        booster.set_param("num_class", params.num_class or len(classes))
-    elif len(classes) > 2 or not params.objective.startswith(("binary:", "reg:logistic")):
+    if not is_multiclass and (
+        len(classes) > 2 or not params.objective.startswith(_FOR_TWO_CLASSES)
+    ):
         raise DataError(
             f"the labels are {len(classes)} classes such as {classes[0]!r}, which "
             f"{params.objective} cannot learn: use binary:logistic or multi:softprob"
         )
+    if weights := parse(given).class_weight:
+        known = booster.classes if booster._has_model() else None
+        booster.set_param("class_weight", class_weight_by_code(weights, known or classes))
 
 
 def _joined(earlier: Mapping[str, Mapping[str, list[float]]], later: EvalsLog) -> EvalsLog:

@@ -1,0 +1,115 @@
+import pickle
+
+import numpy as np
+import pytest
+import xgboost
+from numpy.testing import assert_array_equal
+from scipy import sparse
+
+import hornbeam as xgb
+from tests.support.samples import mixed_frame, ranking, regression
+
+
+def test_accessors_agree_with_xgboost():
+    X, y, qid = ranking()
+    X[::7, 1] = np.nan
+    fields = {"qid": qid, "base_margin": y / 2, "feature_names": list("abcd")}
+    ours, theirs = xgb.DMatrix(X, y, **fields), xgboost.DMatrix(X, y, **fields)
+    getters = "get_label get_weight get_base_margin get_group num_row num_col num_nonmissing"
+    for name in getters.split():
+        assert_array_equal(getattr(ours, name)(), getattr(theirs, name)(), name)
+    assert_array_equal(ours.get_uint_info("group_ptr"), theirs.get_uint_info("group_ptr"))
+    assert_array_equal(ours.get_data().toarray(), theirs.get_data().toarray())
+    assert ours.feature_names == theirs.feature_names
+
+
+@pytest.mark.parametrize("kind", [xgb.DMatrix, xgb.QuantileDMatrix])
+def test_a_matrix_is_a_snapshot(kind):
+    X, y = regression()
+    expected = X.copy(), y.copy()
+    matrix = kind(X, y)
+    X[:], y[:], matrix.get_label()[:] = 0, 0, 0
+    assert_array_equal(matrix.table.to_numpy(), expected[0])
+    assert_array_equal(matrix.get_label(), expected[1])
+
+
+def test_a_quantile_matrix_refers_to_large_data_and_brings_its_bins():
+    X, y = regression(70_000)
+    matrix = xgb.QuantileDMatrix(X, y, max_bin=4)
+    assert np.shares_memory(matrix.table.matrix, X)
+    forest = xgb.train({}, matrix, 2).__hornbeam_model__().forest
+    assert 0 < len(np.unique(forest.threshold[forest.feature == 0])) < 4
+
+
+def test_a_change_after_use_counts():
+    X, y = regression()
+    matrix, weight = xgb.DMatrix(X, y), np.arange(len(y)) % 3
+    xgb.train({}, matrix, 2)
+    matrix.set_label(-y)
+    matrix.set_weight(weight)
+    fresh = xgb.DMatrix(X, -y, weight=weight)
+    assert_array_equal(xgb.train({}, matrix, 3).predict(X), xgb.train({}, fresh, 3).predict(X))
+
+
+def test_a_query_weight_may_follow_its_groups():
+    X, y, _ = ranking(3)
+    matrix = xgb.DMatrix(X, y)
+    matrix.set_group([5, 10, 15])
+    matrix.set_weight([1, 2, 3])
+    assert_array_equal(matrix.get_weight(), np.repeat([1, 2, 3], [5, 10, 15]))
+
+
+def test_what_a_getter_gives_for_an_unset_field_unsets_it():
+    X, y = regression()
+    matrix = xgb.DMatrix(X, y, weight=np.abs(y))
+    matrix.set_weight(xgb.DMatrix(X).get_weight())
+    assert matrix.targets.weight is None
+
+
+def test_slices_keep_what_belongs_to_their_rows():
+    frame, y = mixed_frame()
+    part = xgb.DMatrix(frame, y, weight=np.abs(y)).slice([5, 2, 2])
+    assert_array_equal(part.get_weight(), np.abs(y[[5, 2, 2]]))
+    assert part.feature_types == ["float", "float", "c"]
+    with pytest.raises(xgb.DataError, match="3 rows"):
+        part.slice([3])
+
+
+def test_names_and_types_can_be_set_later():
+    X, y = regression()
+    matrix = xgb.DMatrix(X, y)
+    matrix.feature_names, matrix.feature_types = list("abcd"), ["q", "c", "q", "q"]
+    assert matrix.get_categories() == {"b": list(range(12))}
+    assert xgb.train({}, matrix, 1).feature_names == list("abcd")
+    with pytest.raises(xgb.DataError, match="'a' more than once"):
+        matrix.feature_names = list("abca")
+
+
+def test_text_files_open_by_name(tmp_path):
+    (tmp_path / "a.txt").write_text("1 qid:1 0:2.5 3:1\n0 qid:2 1:4\n")
+    (tmp_path / "b.csv").write_text("\ufeff1,2.5,\r\n0,3,4\r\n")
+    libsvm = xgb.DMatrix(f"{tmp_path}/a.txt?format=libsvm")
+    assert_array_equal(libsvm.table.to_numpy(), [[2.5, 0, 0, 1], [0, 4, 0, 0]])
+    assert_array_equal(libsvm.get_group(), [1, 1])
+    csv = xgb.DMatrix(f"{tmp_path}/b.csv?format=csv&label_column=0")
+    assert_array_equal(csv.table.to_numpy(), [[2.5, np.nan], [3, 4]])
+    assert_array_equal([libsvm.get_label(), csv.get_label()], [[1, 0], [1, 0]])
+    with pytest.raises(xgb.DataError, match="cannot be read as libsvm"):
+        xgb.DMatrix(f"{tmp_path}/b.csv?format=libsvm")
+    with pytest.raises(xgb.DataError, match="no data file"):
+        xgb.DMatrix(tmp_path / "c.csv")
+
+
+@pytest.mark.parametrize("is_sparse", [False, True])
+def test_binary_files_and_pickles_lose_nothing(tmp_path, is_sparse):
+    frame, y = mixed_frame()
+    data = sparse.csr_array(regression()[0]) if is_sparse else frame
+    matrix = xgb.DMatrix(data, np.where(y > 5, "high", "low"), weight=np.abs(y), missing=3)
+    matrix.save_binary(path := tmp_path / "train.buffer")
+    for twin in (xgb.DMatrix(path), pickle.loads(pickle.dumps(matrix))):
+        assert (twin.schema, twin.classes) == (matrix.schema, ("high", "low"))
+        assert_array_equal(twin.table.to_numpy(), matrix.table.to_numpy())
+        assert_array_equal(twin.get_weight(), matrix.get_weight())
+    path.write_bytes(path.read_bytes()[:-30])
+    with pytest.raises(xgb.DataError, match="train.buffer"):
+        xgb.DMatrix(path)
