@@ -18,7 +18,7 @@ SCHEMA = Schema(
     5,
     ("a", "[b] <c>", "東京", "", "e"),
     {
-        0: Column("category", CATEGORIES),
+        0: Column("category", CATEGORIES, unused=("spare", dt.date(2000, 1, 1))),
         1: Column("category", ("x", None), match="name", spare=True),
         2: Column("datetime", offset=-5),
         3: BLANK,

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from hornbeam.data.ingest.columns import Numbers, Raw, as_coded, naming, used_values
 from hornbeam.data.ingest.sources import open_columns
-from hornbeam.data.values import canonical, family, order_key, plain
+from hornbeam.data.values import canonical, family, in_order, plain
 from hornbeam.errors import DataError
 from hornbeam.params.declared import MAX_CLASSES
 
@@ -89,9 +89,7 @@ def _rank(raw: Raw, what: str) -> tuple[tuple[Any, ...], NDArray[np.int64]]:
     with naming(what):
         coded = as_coded(raw)
         found = {place: plain(value) for place, value in used_values(coded).items()}
-    distinct = set(found.values()) - {None}
-    is_simple = isinstance(raw, Numbers) or set(map(type, distinct)) == {str}
-    ranked = sorted(distinct) if is_simple else sorted(distinct, key=order_key)
+    ranked = in_order(set(found.values()) - {None})
     rank = {value: code for code, value in enumerate(ranked)}
     lookup = np.full(len(coded.values) + 1, -1, np.int64)
     lookup[list(found)] = [rank.get(value, -1) for value in found.values()]

@@ -33,6 +33,8 @@ class Column:
     match: str = "value"
     spare: bool = False  # codes out of range read as the last category, None, and not as missing
     blank: bool = False  # a number that training never saw: any other value reads as missing
+    # Declared categories that no training row held. They read as missing; XGBoost needs the list.
+    unused: tuple[Any, ...] = dataclasses.field(default=(), compare=False)
     # Each category's code in the column it was found in, if that was categorical. Not saved.
     source_codes: tuple[int, ...] | None = dataclasses.field(
         default=None, compare=False, repr=False
@@ -64,6 +66,7 @@ class Column:
             "categories": categories,
             "match": self.match,
             "spare": self.spare,
+            "unused": list(map(value_to_json, self.unused)),
         }
 
     @classmethod
@@ -76,10 +79,12 @@ class Column:
             return cls(kind, offset=offset, blank=_field(stored, "blank", bool))
         match, spare = _field(stored, "match", str), _field(stored, "spare", bool)
         _require(match in MATCHES, "a column has an unknown way to match categories")
-        column = cls(kind, tuple(map(_value, _field(stored, "categories", list))), 0, match, spare)
-        named = [value for value in column.categories if value is not None]
-        _require(all(value == value for value in named), "a category is NaN")
-        _require(len(column.codes) == len(named), "a column lists a category twice")
+        categories = tuple(map(_value, _field(stored, "categories", list)))
+        unused = tuple(map(_value, _field(stored, "unused", list))) if "unused" in stored else ()
+        column = cls(kind, categories, match=match, spare=spare, unused=unused)
+        named = [value for value in categories if value is not None] + list(unused)
+        _require(all(value is not None and value == value for value in named), "a category is NaN")
+        _require(len(set(named)) == len(named), "a column lists a category twice")
         _require(not spare or len(column.categories) > 0, "a column lacks its spare category")
         return column
 

@@ -5,7 +5,7 @@ import decimal
 import enum
 import math
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
@@ -104,12 +104,17 @@ def nanoseconds(value: Any) -> int:
     return int(value // dt.timedelta(microseconds=1)) * 1000
 
 
-def order_key(value: Any) -> tuple[str, Any]:
+def in_order(values: Collection[Any]) -> list[Any]:
     """Sorts plain values of any mix of types."""
+    is_simple = set(map(type, values)) in ({str}, {int}, {float})
+    return sorted(values) if is_simple else sorted(values, key=_order_key)
+
+
+def _order_key(value: Any) -> tuple[str, Any]:
     group = family(type(value))
     if group in ("datetime", "duration"):
         return group, nanoseconds(value)
-    return group, tuple(map(order_key, value)) if isinstance(value, tuple) else value
+    return group, tuple(map(_order_key, value)) if isinstance(value, tuple) else value
 
 
 def _write_numpy_time(value: Any) -> list[Any]:

@@ -279,3 +279,11 @@ def test_a_frame_of_one_type_is_read_as_one_matrix():
     assert np.shares_memory(table.matrix, conform(frame, schema).matrix)
     for given in (frame, frame[list("cab")], frame.iloc[:, ::-1]):
         assert_array_equal(read(given, schema), [[1, 2, nan], [3, nan, nan]])
+
+
+def test_unused_categories_are_listed_and_read_as_missing():
+    frame = pd.DataFrame({"c": pd.Categorical(["b", "c"], ["d", "c", "b", "a"])})
+    assert infer(frame)[0].columns[0].unused == ("a", "d")
+    schema, _ = infer(frame, weight=[1, 0])
+    assert (schema.columns[0].categories, schema.columns[0].unused) == (("b",), ("a", "c", "d"))
+    assert_array_equal(read(pd.DataFrame({"c": list("abc")}), schema)[:, 0], [nan, 0, nan])

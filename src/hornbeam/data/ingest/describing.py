@@ -21,7 +21,7 @@ from hornbeam.data.ingest.columns import (
 from hornbeam.data.ingest.encoding import time_kind
 from hornbeam.data.limits import MAX_CATEGORIES
 from hornbeam.data.schema import BLANK, NUMBER, Column
-from hornbeam.data.values import canonical, family, nanoseconds, order_key
+from hornbeam.data.values import canonical, family, in_order, nanoseconds
 from hornbeam.errors import DataError
 
 
@@ -100,10 +100,17 @@ def _values_found(coded: Coded, missing: float, categorical: bool | None) -> dic
 def _describe_categories(coded: Coded, found: dict[Any, int]) -> Column:
     if len(found) > MAX_CATEGORIES:
         raise _too_many(len(found))
-    is_simple = set(map(type, found)) in ({str}, {int})
-    categories = tuple(sorted(found) if is_simple else sorted(found, key=order_key))
-    source_codes = tuple(map(found.__getitem__, categories)) if coded.declared else None
-    return Column("category", categories, source_codes=source_codes)
+    categories = tuple(in_order(found))
+    if not coded.declared:
+        return Column("category", categories)
+    source_codes = tuple(map(found.__getitem__, categories))
+    return Column("category", categories, unused=_unused(coded, found), source_codes=source_codes)
+
+
+def _unused(coded: Coded, found: dict[Any, int]) -> tuple[Any, ...]:
+    if not len(found) < len(coded.values) <= MAX_CATEGORIES:
+        return ()
+    return tuple(in_order(set(map(canonical, coded.values)) - found.keys() - {None}))
 
 
 def _too_many(count: int) -> DataError:

@@ -16,6 +16,7 @@ from hornbeam.data.ingest.sparse import canonical_rows, entries_of, table_of, wi
 from hornbeam.data.ingest.vectors import read_weights
 from hornbeam.data.schema import NUMBER, Column, Schema
 from hornbeam.data.table import DenseTable, SparseTable, Table
+from hornbeam.data.values import in_order
 
 
 def recode(table: Table, its: Schema, wanted: Schema, *, validate_features: bool = True) -> Table:
@@ -56,7 +57,11 @@ def narrow(schema: Schema, table: Table, weight: Any) -> tuple[Schema, Table]:
         forgotten[feature] = Column(
             "category", tuple(map(values.get, range(len(column.categories))))
         )
-        kept[feature] = Column("category", tuple(values.values()), source_codes=sources)
+        dropped = [value for code, value in enumerate(column.categories) if code not in values]
+        unused = tuple(in_order([*column.unused, *dropped]))
+        kept[feature] = Column(
+            "category", tuple(values.values()), unused=unused, source_codes=sources
+        )
     if kept == schema.columns:
         return schema, table
     narrowed = dataclasses.replace(schema, columns=kept)
