@@ -151,7 +151,8 @@ class _Area(Metric):
             states.append(
                 Curve(score=values[output], weights=weights, keys=keys, tally=new_tally())
             )
-            shares.append((hits if by_class else 1.0) * (hits > 0 and misses > 0))
+            share = hits if by_class and self.curve == _ROC else 1.0  # as XGBoost averages
+            shares.append(share * (hits > 0 and misses > 0))
             wholes.append(hits * misses if self.curve == _ROC else hits)
         return states, shares, wholes
 

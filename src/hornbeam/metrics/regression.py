@@ -15,7 +15,7 @@ from hornbeam.params import Params
 from hornbeam.runtime.collective import Collective
 from hornbeam.runtime.jit import helper, kernel
 from hornbeam.runtime.mathematics import exp, log, log1p
-from hornbeam.runtime.simd import maximum, select, sqrt
+from hornbeam.runtime.simd import maximum, minimum, select, sqrt
 from hornbeam.runtime.spans import F64, F64x2
 from hornbeam.runtime.sums import mean_of
 from hornbeam.runtime.vectors import Vector
@@ -159,7 +159,7 @@ class GammaDeviance(PointwiseMetric):
     @staticmethod
     @row_loss
     def loss(prediction: Vector, label: Vector, settings: F64) -> Vector:
-        ratio = label / maximum(_TINY, prediction)
+        ratio = maximum(_TINY, minimum(1 / _TINY, label / maximum(_TINY, prediction)))
         return 2.0 * ((ratio - 1.0) - log(ratio))
 
 
