@@ -1,0 +1,45 @@
+"""The command line. A command's module is imported only when it runs, to keep start-up short."""
+
+import importlib
+import io
+import os
+import sys
+from collections.abc import Sequence
+
+from hornbeam.cli.arguments import UsageError, parse_arguments
+from hornbeam.cli.terminal import INTERRUPTED, printable
+from hornbeam.errors import HornbeamError
+
+FAILED, MISUSED, PIPE_CLOSED = 1, 2, 141
+
+
+def main(words: Sequence[str] | None = None) -> int:
+    """Run a command, and return the exit status. A failure is one line on standard error."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        arguments = parse_arguments(sys.argv[1:] if words is None else words)
+        command = importlib.import_module(f"hornbeam.cli.commands.{arguments.command}")
+        status: int = command.run(arguments) or 0
+        sys.stdout.flush()
+    except UsageError as error:
+        return _fail(str(error), MISUSED)
+    except (HornbeamError, ImportError) as error:
+        return _fail(str(error), FAILED)
+    except BrokenPipeError:  # as under `| head`; Python would complain again on its way out
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return PIPE_CLOSED
+    except OSError as error:
+        return _fail(
+            f"{error.filename}: {error.strerror}" if error.filename else str(error), FAILED
+        )
+    except MemoryError:
+        return _fail("there is not enough memory", FAILED)
+    except KeyboardInterrupt:
+        return _fail("interrupted", INTERRUPTED)
+    return status
+
+
+def _fail(message: str, status: int) -> int:
+    print(f"hornbeam: error: {printable(' '.join(message.splitlines()))}", file=sys.stderr)
+    return status

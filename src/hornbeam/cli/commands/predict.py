@@ -1,0 +1,111 @@
+"""`hornbeam predict`"""
+
+import argparse
+import contextlib
+import sys
+from collections.abc import Iterator, Sequence
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hornbeam import formats
+from hornbeam.cli.arguments import UsageError
+from hornbeam.cli.labels import task_of
+from hornbeam.cli.model_data import open_for, stream_rows
+from hornbeam.cli.outputs import check_destination
+from hornbeam.cli.record import Record
+from hornbeam.cli.rows_out import RowWriter
+from hornbeam.cli.terminal import progress
+from hornbeam.data.table import Table
+from hornbeam.formats.atomic import replacing
+from hornbeam.model import Model
+from hornbeam.native.serving import Serving
+
+_NOT_CSV = (".xlsx", ".xls", ".parquet", ".gz", ".tsv", ".hornbeam")
+_CELLS_AT_ONCE = 1 << 20
+
+
+def run(arguments: argparse.Namespace) -> None:
+    model = formats.load(arguments.model)
+    columns = _Columns(model, arguments)
+    with _output(arguments) as output, open_for(model, arguments) as file:
+        ids, batches = stream_rows(file, model, arguments)
+        writer = RowWriter(output, _distinct(ids, columns.names), arguments.json)
+        step, done = max(1, _CELLS_AT_ONCE // len(columns.names)), 0
+        with progress(
+            "Predicting", getattr(file, "expected_rows", None), not output.isatty()
+        ) as advance:
+            for table, cells in batches:
+                for start in range(0, table.rows, step):
+                    part = slice(start, start + step)
+                    classes, numbers = columns.values(table.take(part))
+                    writer.write([*(column[part] for column in cells), *classes], numbers)
+                done += table.rows
+                advance(done, f"{done:,} rows")
+        writer.finish()
+
+
+@contextlib.contextmanager
+def _output(arguments: argparse.Namespace) -> Iterator[IO[bytes]]:
+    if arguments.out in (None, "-"):
+        yield sys.stdout.buffer
+        return
+    if arguments.out.lower().endswith(_NOT_CSV):
+        raise UsageError(f"predictions are CSV, or JSON lines with --json, and not {arguments.out}")
+    path = check_destination(arguments.out, arguments.file, arguments.model)
+    with replacing(path) as temporary, temporary.open("wb") as file:
+        yield file
+
+
+def _distinct(ids: Sequence[str], names: Sequence[str]) -> list[str]:
+    """An id column gives way if it is called as one of ours."""
+    return [*(f"input_{name}" if name in names else name for name in ids), *names]
+
+
+class _Columns:
+    """What is written of each row, after its ids."""
+
+    def __init__(self, model: Model, arguments: argparse.Namespace) -> None:
+        self._serving, self._threads = Serving(model), arguments.nthread
+        self._is_margin, self._explains = arguments.margin, arguments.contributions
+        is_classifier = task_of(model.params.objective) == "classification"
+        self._gives_class = is_classifier and not (self._is_margin or self._serving.is_multilabel)
+        self._gives_chances = self._gives_class and model.params.objective != "binary:hinge"
+        outputs = _output_suffixes(model, self._serving)
+        if self._gives_class:
+            classes = self._serving.classes if self._gives_chances else ()
+            self.names = ["prediction", *(f"probability_{name}" for name in classes)]
+        else:
+            stem = "margin" if self._is_margin else "probability" if is_classifier else "prediction"
+            self.names = [stem + suffix for suffix in outputs]
+        if self._explains:
+            features = list(map(model.schema.name, range(model.schema.width)))
+            for suffix in outputs:
+                self.names += [f"contribution_{name}{suffix}" for name in features]
+                self.names.append(f"base{suffix}")
+
+    def values(self, table: Table) -> tuple[list[list[Any]], NDArray[np.float64]]:
+        """The predicted class as a column, if there is one, and the numbers."""
+        serving, classes = self._serving, []
+        numbers = margin = serving.predictor.margin(table, None, None, self._threads)
+        if self._gives_class:
+            codes = serving.class_codes(margin.copy()).tolist()
+            classes = [list(map(serving.classes.__getitem__, codes))]
+            numbers = serving.probabilities(margin) if self._gives_chances else margin[:, :0]
+        elif not self._is_margin:
+            numbers = serving.objective.transform(margin)
+        if self._explains:
+            shares = serving.explainer.contributions(table, None, None, self._threads)
+            numbers = np.hstack([numbers, shares.reshape(table.rows, -1)])
+        return classes, numbers
+
+
+def _output_suffixes(model: Model, serving: Serving) -> list[str]:
+    if model.outputs == 1:
+        return [""]
+    params = model.params
+    levels = params.quantile_alpha or params.expectile_alpha or ()
+    choices = (serving.classes if serving.is_multiclass else (), Record.of(model).targets, levels)
+    names = next((names for names in choices if len(names) == model.outputs), range(model.outputs))
+    return [f"_{name}" for name in names]

@@ -1,0 +1,29 @@
+"""`hornbeam report`"""
+
+import argparse
+from pathlib import Path
+
+from hornbeam import formats
+from hornbeam.cli.model_data import open_for, read_labelled
+from hornbeam.cli.outputs import check_destination
+from hornbeam.cli.scores import with_metrics
+from hornbeam.cli.terminal import counted, progress, show_json, show_line
+from hornbeam.explain.report import report_html
+from hornbeam.formats.atomic import replacing
+
+
+def run(arguments: argparse.Namespace) -> None:
+    out = check_destination(arguments.out, arguments.file, arguments.model)
+    model = with_metrics(formats.load(arguments.model), arguments.eval_metric, arguments.nthread)
+    with open_for(model, arguments) as file:
+        table, targets = read_labelled(file, model, arguments, needs_target=False)
+    title = arguments.title or f"{Path(arguments.model).name} on {Path(file.label).name}"
+    with progress("Drawing", None):
+        page = report_html(model, table, targets, title)
+    with replacing(out) as temporary:
+        temporary.write_text(page, encoding="utf-8", errors="replace")
+    if arguments.json:
+        show_json({"report": str(out), "rows": table.rows, "notes": file.notes})
+    else:
+        scope = "" if targets else ", without scores because the file has no target (see --target)"
+        show_line(f"Wrote {out}, on {counted(table.rows, 'row')}{scope}.")

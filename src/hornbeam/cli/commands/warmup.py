@@ -1,0 +1,158 @@
+"""`hornbeam warmup`: compiles each kernel by using the feature that needs it, on made-up rows."""
+
+import argparse
+import functools
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from hornbeam import formats
+from hornbeam.cli.terminal import counted, progress, show_json, show_line
+from hornbeam.data.ingest import Coded
+from hornbeam.explain import partial_dependence, shap_values
+from hornbeam.metrics import METRICS
+from hornbeam.native.booster import Booster
+from hornbeam.native.matrix import DMatrix
+from hornbeam.native.training import train
+from hornbeam.objectives import OBJECTIVES
+from hornbeam.runtime import cache
+
+Step = tuple[str, Callable[[], Any]]
+
+_ROWS, _FEW_ROWS = 20_000, 400
+_LAYOUTS = ("float32", "float64", "small integers", "categories", "sparse")
+_OPTIONS: tuple[dict[str, Any], ...] = (
+    {"max_bin": 1024},
+    {"tree_method": "approx"},
+    {"tree_method": "exact"},
+    {"grow_policy": "lossguide", "max_leaves": 16},
+    {"subsample": 0.8, "colsample_bytree": 0.8, "colsample_bynode": 0.5},
+    {"subsample": 0.5, "sampling_method": "gradient_based"},
+    {"sampling_method": "goss"},
+    {"sampling_method": "poisson"},
+    {"monotone_constraints": [1, -1, 0, 0, 0, 0, 0, 0]},
+    {"interaction_constraints": [[0, 1], [2, 3]]},
+    {"reg_alpha": 1, "max_delta_step": 1, "min_child_samples": 5},
+    {"rate_drop": 0.5},
+    {"objective": "multi:softprob", "multi_strategy": "multi_output_tree"},
+)
+# For the metrics that do not suit plain regression, an objective that they do suit.
+_OBJECTIVE_OF = {
+    **dict.fromkeys(("logloss", "error", "auc", "aucpr"), "binary:logistic"),
+    **dict.fromkeys(("mlogloss", "merror"), "multi:softprob"),
+    **dict.fromkeys(("ndcg", "map", "pre"), "rank:map"),
+    **dict.fromkeys(("aft-nloglik", "interval-regression-accuracy"), "survival:aft"),
+    "cox-nloglik": "survival:cox",
+    "quantile": "reg:quantileerror",
+    "expectile": "reg:expectileerror",
+}
+
+
+def run(arguments: argparse.Namespace) -> None:
+    started, before, todo = time.perf_counter(), _cached(), list(steps())
+    with progress("Compiling", len(todo)) as advance:
+        for done, (name, step) in enumerate(todo):
+            advance(done, name)
+            step()
+    seconds, folder, kept = time.perf_counter() - started, cache.folder(), _cached()
+    if not kept:
+        raise OSError(f"nothing can be kept in {folder}: set HORNBEAM_CACHE_DIR to another folder")
+    compiled = len(kept - before)
+    if arguments.json:
+        show_json({"cache": str(folder), "compiled": compiled, "seconds": seconds})
+    elif compiled:
+        show_line(f"Compiled {counted(compiled, 'kernel')} into {folder}, in {seconds:.0f} s.")
+    else:
+        show_line(f"Everything was compiled already, in {folder}.")
+
+
+def steps() -> Iterator[Step]:
+    """The commonest uses come first, so that an interrupted run has done the most good."""
+    for layout in _LAYOUTS:
+        yield layout, functools.partial(_use, layout, "binary:logistic")
+    yield "several classes", functools.partial(_use, "categories", "multi:softprob")
+    for name in OBJECTIVES:
+        yield name, functools.partial(_fit_both_ways, {"objective": name})
+    for name in METRICS:
+        metric = {"objective": _OBJECTIVE_OF.get(name), "eval_metric": name}
+        yield name, functools.partial(_fit_both_ways, metric)
+    for options in _OPTIONS:
+        for layout in ("float32", "categories", "sparse"):
+            yield ", ".join(options), functools.partial(_fit_and_predict, options, layout)
+
+
+def _cached() -> set[str]:
+    return {path.name for path in cache.folder().glob("*.kernel")}
+
+
+def _features(layout: str, rows: int) -> Any:
+    rng = np.random.default_rng(0)
+    values = rng.normal(size=(rows, 8))
+    if layout == "small integers":
+        one_hot = np.eye(4, dtype=np.int64)[rng.integers(0, 4, rows)]
+        return np.hstack([rng.integers(0, 5, (rows, 4)), one_hot])
+    if layout == "sparse":
+        from scipy import sparse
+
+        return sparse.csr_array(values * (values > 1.8))
+    values[::7, 1] = np.nan
+    if layout != "categories":
+        return values.astype(layout)
+    columns: dict[str, Any] = {f"x{at}": values[:, at] for at in range(5)}
+    for count in (3, 40):
+        columns[f"of {count}"] = Coded(rng.integers(-1, count, rows), list(map(str, range(count))))
+    return columns | {"text": rng.choice(["a", "b", "c", "d", "e"], rows)}
+
+
+def _fit(
+    given: dict[str, Any], layout: str, rows: int, rounds: int = 3, weighted: bool = False
+) -> tuple[Booster, Any]:
+    objective = given.get("objective") or "reg:squarederror"
+    family, rng = objective.partition(":")[0], np.random.default_rng(1)
+    classes = {"multi": 3, "binary": 2, "rank": 2}.get(family)
+    label = rng.integers(0, classes, rows) if classes else rng.uniform(0.1, 0.9, rows)
+    known: dict[str, Any] = {
+        "label": label,
+        "weight": rng.uniform(1, 2, rows) if weighted else None,
+    }
+    if family == "rank":
+        known |= {"qid": np.arange(rows) // 10, "weight": np.full(rows, 2) if weighted else None}
+    if objective == "survival:aft":
+        known |= {"label_lower_bound": label, "label_upper_bound": label + 1}
+    levels = {"quantile_alpha": [0.2, 0.8]} if "quantile" in objective else {}
+    levels |= {"expectile_alpha": [0.2, 0.8]} if "expectile" in objective else {}
+    features = _features(layout, rows)
+    matrix, watched = DMatrix(features, **known), [(DMatrix(features, **known), "again")]
+    return train(given | levels, matrix, rounds, watched, verbose_eval=False), features
+
+
+def _fit_both_ways(given: dict[str, Any]) -> None:
+    for weighted in (False, True):
+        booster, features = _fit(given, "float32", _FEW_ROWS, weighted=weighted)
+    booster.inplace_predict(features)
+
+
+def _fit_and_predict(given: dict[str, Any], layout: str) -> None:
+    booster, features = _fit(given, layout, _ROWS // 4)
+    booster.inplace_predict(features)
+
+
+def _use(layout: str, objective: str) -> None:
+    """Each engine is chosen by the sizes of the trees and of the batch, so both are varied."""
+    few = _features(layout, 20)
+    for depth in (6, 12):
+        given = {"objective": objective, "max_depth": depth}
+        booster, many = _fit(given, layout, _ROWS, rounds=12, weighted=depth > 6)
+        for features in (few, _features(layout, _FEW_ROWS), many):
+            booster.inplace_predict(features)
+        booster.predict_row([None] * booster.num_features())
+        for mode in ("pred_leaf", "pred_contribs", "pred_interactions"):
+            booster.predict(DMatrix(few), **{mode: True})  # type: ignore[arg-type]
+        booster.predict(DMatrix(few), pred_contribs=True, approx_contribs=True)
+        booster.predict(DMatrix(many), pred_leaf=True)
+    shap_values(booster, few, background=few)
+    partial_dependence(booster, few, 0)
+    for format in ("json", "ubj"):
+        formats.from_bytes(formats.to_bytes(booster.__hornbeam_model__(), format))

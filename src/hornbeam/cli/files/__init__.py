@@ -1,0 +1,1 @@
+"""Data files, from their bytes to typed columns."""

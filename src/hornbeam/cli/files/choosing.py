@@ -1,0 +1,267 @@
+"""Decides how to read each column: from its cells in training, and from the model afterwards.
+
+A choice is made on a sample, and then every cell is held to it.
+"""
+
+import collections
+import functools
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from hornbeam.cli.files.readings import (
+    CategoryReading,
+    IntegerReading,
+    NumberReading,
+    Reading,
+    TimeReading,
+)
+from hornbeam.cli.files.source import TEXT, Source, quoted
+from hornbeam.cli.files.spellings import (
+    DECIMAL_MARKS,
+    DURATION,
+    FLAGS,
+    GAPS,
+    GAPS_AMONG_NUMBERS,
+    ISO,
+    TimeSpelling,
+    fold,
+    is_number,
+    read_number,
+    tidy,
+    time_spellings,
+)
+from hornbeam.errors import DataError
+
+_PLAIN = re.compile(r"(?: *[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?\0)*+", re.ASCII)
+_PADDED = re.compile(r"(?:^|\0) *0\d+\0")
+_LONG = re.compile(r"(?:^|\0) *-?\d{16,19}\0")
+_DIGITS = re.compile(r"[-\d \0]*")
+_WITH_UNIT = re.compile(r"[-+]?\d[\d.,]* ?([^\d\s.,]{1,8})")
+_NUMERIC_TYPES = re.compile(r"U?(TINY|SMALL|BIG|HUGE)?INT(EGER)?|FLOAT|DOUBLE|DECIMAL.*\)|BOOLEAN")
+_MOSTLY = 0.9
+
+
+class Chooser:
+    """`remembered` has, by column name, the spellings that the training file used."""
+
+    def __init__(self, source: Source, remembered: Mapping[str, str] | None = None) -> None:
+        self._source, self._options = source, source.options
+        places = {source.look_up(name): value for name, value in (remembered or {}).items()}
+        self._remembered = {source.names[at]: v for at, v in places.items() if at is not None}
+        self._markers = source.options.missing
+        self._gaps = GAPS_AMONG_NUMBERS | set(map(fold, self._markers))
+        self._cells = functools.cache(self._present_cells)
+        self._marks = functools.cache(self._fitting_marks)
+
+    def inferred(self, column: int) -> Reading:
+        kind = self._source.types[column]
+        if kind != TEXT and (reading := self._typed(column)):
+            return reading
+        if self._source.is_typed:
+            return self.category(column)
+        cells = self._cells(column)
+        joined = _joined(cells)
+        if _PADDED.search(joined) and _DIGITS.fullmatch(joined):
+            return self.category(column)  # codes such as 007
+        reading = None
+        if self._options.date_format is not None and "%" in self._options.date_format:
+            reading = self._inferred_time(column)
+        if reading is None and (_PLAIN.fullmatch(joined) or self._holds_numbers(column)):
+            reading = self.number(column)
+        reading = reading or self._inferred_time(column) or self.category(column)
+        name = quoted(self._source.names[column])
+        reading.alternatives.append(f"--categorical {name} if the column holds categories")
+        return reading
+
+    def number(self, column: int, is_long: bool = False) -> Reading:
+        """`is_long` says that the model tells integers apart beyond float64's 16 digits."""
+        if self._source.types[column] != TEXT:
+            reading = self._typed(column)
+            return reading if isinstance(reading, IntegerReading) else self.quantity(column)
+        joined = _joined(self._cells(column))
+        if is_long or (_LONG.search(joined) and _DIGITS.fullmatch(joined)):
+            return IntegerReading(column, self._markers)
+        return self.quantity(column)
+
+    def quantity(self, column: int) -> Reading:
+        """As `number`, but always float64."""
+        kind = self._source.types[column]
+        if kind != TEXT:
+            self._require(column, bool(_NUMERIC_TYPES.fullmatch(kind)), "numbers")
+            return NumberReading(column, self._markers)
+        mark = self._decimal_mark(column)
+        is_plain = bool(_PLAIN.fullmatch(_joined(self._source.sample(column))))
+        is_plain = is_plain and not self._source.is_typed and mark == "."
+        reading = NumberReading(column, self._markers, mark, is_plain)
+        reading.has_shown_its_mark = "," in _joined(self._cells(column))
+        return reading
+
+    def time(self, column: int, kind: str) -> Reading:
+        """`kind` is "datetime" or "duration"."""
+        if self._source.types[column] != TEXT:
+            reading = self._typed(column)
+            fits = isinstance(reading, TimeReading) and _kind_of(reading.spelling) == kind
+            self._require(column, fits, "dates" if kind == "datetime" else "durations")
+            return reading or NumberReading(column)
+        best = [s for s in self._best_spellings(column)[0] if _kind_of(s) == kind]
+        return self._time_reading(column, best or [ISO if kind == "datetime" else DURATION])
+
+    def category(self, column: int, meaning: Callable[[str], Any] | None = None) -> Reading:
+        likely = self._source.sample(column)
+        return CategoryReading(column, meaning or self.category_or_gap, likely)
+
+    def category_or_gap(self, text: str) -> str | None:
+        if text.strip() in self._markers:
+            return None
+        if self._source.is_typed:
+            return text
+        return None if fold(text) in GAPS else tidy(text)
+
+    def holds_flags(self, column: int) -> bool:
+        """Whether its cells are true and false, which as features are read as 1 and 0."""
+        cells = set(self._cells(column))
+        return bool(cells) and all(fold(cell) in FLAGS for cell in cells)
+
+    def _require(self, column: int, holds: bool, wanted: str) -> None:
+        if not holds:
+            source = self._source
+            raise DataError(
+                f"the column {source.names[column]!r} of {source.label} is of type "
+                f"{source.types[column]}, where {wanted} are needed"
+            )
+
+    def _typed(self, column: int) -> Reading | None:
+        """The reading of a column whose type the file states, unless it is categorical."""
+        kind = self._source.types[column]
+        if kind in ("BIGINT", "UBIGINT", "HUGEINT"):
+            ((largest,),) = self._source.values([f"max(abs(c{column}::DOUBLE))"])
+            if 2.0**53 <= (largest or 0) < 2.0**63:
+                return IntegerReading(column, self._markers)
+        if _NUMERIC_TYPES.fullmatch(kind):
+            return NumberReading(column, self._markers)
+        if re.fullmatch(r"DATE|TIMESTAMP[\w ]*", kind):
+            return TimeReading(column, (), ISO, "ns" if kind == "TIMESTAMP_NS" else "us")
+        if re.fullmatch(r"INTERVAL|TIME(_NS)?", kind):
+            return TimeReading(column, (), DURATION)
+        self._require(column, not re.search(r"\]$|^(STRUCT|MAP|UNION)", kind), "single values")
+        return None
+
+    def _present_cells(self, column: int) -> list[str]:
+        cells = self._source.sample(column, self._gaps)
+        if _PLAIN.fullmatch(_joined(cells)):
+            return cells
+        gaps = {cell for cell in set(cells) if fold(cell) in self._gaps}
+        return [cell for cell in cells if cell not in gaps]
+
+    def _holds_numbers(self, column: int) -> bool:
+        """Whether it is a column of numbers, if perhaps with strays that must be dealt with."""
+        counts = collections.Counter(self._cells(column))
+        words = [cell for cell in counts if not is_number(cell)]
+        strays, numbers = sum(counts[word] for word in words), len(counts) - len(words)
+        if _is_mostly(counts.total() - strays, strays) or numbers >= 10 * len(words):
+            return True
+        units = {found and found[1] for found in (_WITH_UNIT.fullmatch(w.strip()) for w in words)}
+        if strays * 2 <= counts.total() or (
+            len(units) == 1 and None not in units and len(words) > 2
+        ):
+            name = quoted(self._source.names[column])
+            self._source.notes.append(
+                f"{name} is read as categories, not numbers, because of cells such as "
+                f"{quoted(words[0])} (see --missing and --categorical)."
+            )
+        return False
+
+    def _fitting_marks(self, column: int) -> list[str]:
+        """The decimal marks that read most of the sample; none if the choice changes nothing."""
+        cells = self._cells(column)
+        joined = _joined(cells)
+        if "," not in joined and "." not in joined:
+            return []
+        if _PLAIN.fullmatch(joined) and re.search(r"\.(\d{0,2}|\d{4,})\0|(^|\0)-?0\.", joined):
+            return ["."]
+        marked = {cell for cell in cells if "," in cell or "." in cell}
+        fits = {m: sum(read_number(c, m) is not None for c in marked) for m in DECIMAL_MARKS}
+        most = max(fits.values())
+        return [mark for mark, count in fits.items() if count == most and most * 2 > len(marked)]
+
+    @functools.cached_property
+    def _file_marks(self) -> set[str]:
+        """The decimal marks that some column leaves no doubt about."""
+        texts = (at for at, kind in enumerate(self._source.types) if kind == TEXT)
+        return {marks[0] for marks in map(self._marks, texts) if len(marks) == 1}
+
+    def _decimal_mark(self, column: int) -> str:
+        if self._options.decimal:
+            return self._options.decimal
+        if len(marks := self._marks(column)) == 1:
+            return marks[0]
+        if len(self._file_marks) == 1:
+            return next(iter(self._file_marks))
+        name = self._source.names[column]
+        example = next((cell for cell in self._cells(column) if "," in cell), None)
+        if self._remembered.get(name) == "," and self._source.likely_decimal_mark == ",":
+            return ","
+        if not marks or example is None:
+            return "."
+        if mark := self._source.likely_decimal_mark or self._remembered.get(name):
+            return mark
+        raise DataError(
+            f"{quoted(example)} in the column {name!r} of {self._source.label} can be read in two "
+            "ways: use --decimal ',' if the comma is a decimal mark, or --decimal '.' if it parts "
+            "thousands"
+        )
+
+    def _best_spellings(self, column: int) -> tuple[list[TimeSpelling], int]:
+        """The spellings that fit most cells of the sample, and how many that is."""
+        cells = self._cells(column)
+        remembered = self._remembered.get(self._source.names[column], "")
+        given = self._options.date_format or (remembered if "%" in remembered else None)
+        looks = (time_spellings(cell, given) for cell in cells[:5])
+        spellings = list(dict.fromkeys(spelling for look in looks for spelling in look))
+        if not spellings:
+            return [], 0
+        counts = ", ".join(f"count({spelling.microseconds('cell')})" for spelling in spellings)
+        query = f"SELECT {counts} FROM unnest(?::VARCHAR[]) AS sample(cell)"
+        return _best(spellings, self._source.database.execute(query, [cells]).fetchall()[0])
+
+    def _inferred_time(self, column: int) -> Reading | None:
+        best, fits = self._best_spellings(column)
+        if not _is_mostly(fits, len(self._cells(column)) - fits):
+            return None
+        return self._time_reading(column, best)
+
+    def _time_reading(self, column: int, best: list[TimeSpelling]) -> Reading:
+        source, name = self._source, self._source.names[column]
+        if len(best) > 1 and best[0].name != self._options.date_format:
+            counts = source.values([f"count({s.microseconds(f'c{column}')})" for s in best])
+            best = _best(best, [count for (count,) in counts])[0]
+        known = (self._options.date_format, self._remembered.get(name))
+        best = [spelling for given in known for spelling in best if spelling.name == given][
+            :1
+        ] or best
+        if len(best) > 1:
+            choices = " or ".join(f"--date-format {spelling.name}" for spelling in best)
+            raise DataError(
+                f"dates such as {quoted(self._cells(column)[0])} in the column {name!r} of "
+                f"{source.label} can be read in more than one way: use {choices}"
+            )
+        return TimeReading(column, self._markers, best[0])
+
+
+def _joined(cells: Sequence[str]) -> str:
+    """For matching a whole sample at once."""
+    return "\0".join([*cells, ""])
+
+
+def _is_mostly(fits: int, strays: int) -> bool:
+    return fits > strays and (strays <= 1 or fits >= _MOSTLY * (fits + strays))
+
+
+def _best(spellings: list[TimeSpelling], fits: Sequence[int]) -> tuple[list[TimeSpelling], int]:
+    most = max(fits)
+    return [s for s, count in zip(spellings, fits, strict=True) if count == most > 0], most
+
+
+def _kind_of(spelling: TimeSpelling) -> str:
+    return "duration" if spelling is DURATION else "datetime"

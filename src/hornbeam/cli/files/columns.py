@@ -1,0 +1,113 @@
+"""Reads the chosen columns of a source, batch by batch or whole."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hornbeam.cli.files.readings import MisfitError, Reading
+from hornbeam.cli.files.source import TEXT, Source, quoted
+from hornbeam.errors import DataError
+
+
+class Batch(NamedTuple):
+    rows: int
+    values: list[NDArray[Any]]  # per reading, not yet finished
+    texts: list[list[str | None]]  # per carried column, as the file has it
+
+
+def read_batches(
+    source: Source, readings: Sequence[Reading], carried: Sequence[int] = ()
+) -> Iterator[Batch]:
+    """The rows in order, apart from those whose every cell is empty."""
+    numeric = {reading.column for reading in readings if reading.is_plain}
+    numeric -= {reading.column for reading in readings if not reading.is_plain} | set(carried)
+    done = blank_rows = 0
+    for batch in source.select(lambda types: _selection(readings, carried, types), numeric):
+        arrays = dict(zip(batch.schema.names, batch.columns, strict=True))
+        values = [
+            _complete(source, reading, arrays[f"v{at}"].to_numpy(), arrays.get(f"t{at}"), done)
+            for at, reading in enumerate(readings)
+        ]
+        texts = [arrays[f"carried{at}"].to_pylist() for at in range(len(carried))]
+        rows, blank = batch.num_rows, arrays["blank"].to_numpy()
+        done += rows
+        if not source.is_typed and blank.any():
+            kept = np.flatnonzero(~blank)
+            values = [column[kept] for column in values]
+            texts = [[column[row] for row in kept] for column in texts]
+            blank_rows, rows = blank_rows + rows - len(kept), len(kept)
+        if rows:
+            yield Batch(rows, values, texts)
+    if blank_rows:
+        source.notes.append(f"Blank rows are left out: {blank_rows:,}.")
+
+
+def read_whole(
+    source: Source, readings: Sequence[Reading], progress: Callable[[int], None] = lambda rows: None
+) -> list[Any]:
+    """A finished column per reading."""
+    rows, room = 0, source.expected_rows * 9 // 8 + 1
+    columns: list[NDArray[Any]] = [np.empty(room, reading.dtype) for reading in readings]
+    for batch in read_batches(source, readings):
+        end = rows + batch.rows
+        for at, values in enumerate(batch.values):
+            if end > len(columns[at]):
+                columns[at], full = np.empty(end * 2, values.dtype), columns[at]
+                columns[at][:rows] = full[:rows]
+            columns[at][rows:end] = values
+        rows = end
+        progress(rows)
+    if not rows:
+        raise DataError(f"{source.label} has no rows")
+    return [r.finish(column[:rows]) for r, column in zip(readings, columns, strict=True)]
+
+
+def _selection(
+    readings: Sequence[Reading], carried: Sequence[int], types: Sequence[str]
+) -> list[str]:
+    selected = []
+    for at, reading in enumerate(readings):
+        name, kind = f"c{reading.column}", types[reading.column]
+        quick = reading.quick(name, kind)
+        selected.append(f"coalesce({quick}, {reading.gap_in_sql}) AS v{at}")
+        if reading.needs_care(kind):
+            selected.append(f"{name}::VARCHAR AS t{at}")
+    selected += [f"c{column}::VARCHAR AS carried{at}" for at, column in enumerate(carried)]
+    empty = (
+        f"coalesce(trim(c{at}), '') = ''" if kind == TEXT and at < 2 else f"c{at} IS NULL"
+        for at, kind in enumerate(types)
+    )
+    return [*selected, f"{' AND '.join(empty)} AS blank"]
+
+
+def _complete(
+    source: Source, reading: Reading, values: NDArray[Any], cells: Any, first_row: int
+) -> NDArray[Any]:
+    """Give the careful part of a reading the cells that its quick part did not know."""
+    from arro3.core import Array
+
+    if cells is None:
+        return values
+    rows = np.flatnonzero(values != values if reading.gap != reading.gap else values == reading.gap)
+    if len(rows) == cells.null_count:
+        return values
+    texts = cells.take(Array.from_numpy(rows)).to_pylist()
+    found = dict.fromkeys(texts, reading.gap)
+    for text in found:
+        try:
+            found[text] = reading.gap if text is None else reading.careful(text)
+        except MisfitError:
+            raise misfit(source, reading, text, first_row + rows[texts.index(text)]) from None
+    values = values.copy()
+    values[rows] = np.fromiter(map(found.__getitem__, texts), values.dtype, len(texts))
+    return values
+
+
+def misfit(source: Source, reading: Reading, text: str, row: int) -> DataError:
+    return DataError(
+        f"row {row + 1:,} of {source.label} has {quoted(text)} in the column "
+        f"{source.names[reading.column]!r}, which is not {reading.wanted}; mend it, or use "
+        + ", or ".join(reading.remedies(text))
+    )

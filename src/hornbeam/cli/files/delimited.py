@@ -1,0 +1,257 @@
+"""CSV and its kin. DuckDB finds the separator and the header, and parses the rows.
+
+It is allowed to skip nothing: left to itself, it answers one ragged line by dropping every line
+above it. A file that it finds irregular is first written again, regularly, by the csv module,
+which is also what names the line at fault.
+"""
+
+import collections
+import csv
+import itertools
+import os
+import re
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from hornbeam.cli.files.database import QueryError, literal, path_literal, record_batches
+from hornbeam.cli.files.options import FileOptions
+from hornbeam.cli.files.source import MAX_COLUMNS, TEXT, Source
+from hornbeam.cli.files.spellings import GAPS_AMONG_NUMBERS, fold, is_number
+from hornbeam.errors import DataError
+
+SPACES = " "  # as a separator: any run of spaces and tabs
+MAX_LINE_BYTES = 8 << 20
+_TOP_LINES = 100
+_TOTAL = re.compile(r"(grand )?totals?:?")
+
+
+class DelimitedSource(Source):
+    def __init__(
+        self,
+        database: Any,
+        path: Path,
+        label: str,
+        options: FileOptions,
+        scratch: Path,
+        expected_names: Collection[str] = (),
+    ) -> None:
+        super().__init__(database, label, options)
+        self._path, self._scratch = path, scratch
+        self._is_regular = False
+        self._skipped = options.skip or 0  # lines above the first row that is read
+        self._cut = 0  # lines of the user's file that this one lacks
+        top = self._top_lines()
+        self._separator = options.separator or self._find_separator(top)
+        self._escape = "\\" if _escapes_with_backslash("".join(top), self._separator) else '"'
+        rows = self._skip_titles(list(itertools.islice(self._rows(), _TOP_LINES)))
+        self._read_header(rows, set(map(fold, expected_names)))
+        self.types = [TEXT] * len(self.names)
+        self.expected_rows = path.stat().st_size * len(top) // len("".join(top))
+        self.likely_decimal_mark = "," if self._separator == ";" else None
+        self._has_totals = self._ends_with_totals([row for _, row in rows])
+        if self._separator == SPACES or options.encoding or self._has_totals:
+            self._make_regular()
+        elif self._skipped > self.has_header:
+            self._cut_top()
+
+    def _lines(self) -> Iterator[str]:
+        encoding = self.options.encoding or "utf-8"
+        try:
+            with self._path.open(encoding=encoding, newline="") as file:
+                lines = iter(lambda: file.readline(MAX_LINE_BYTES), "")
+                for number, line in enumerate(lines):
+                    if len(line) == MAX_LINE_BYTES:
+                        raise DataError(
+                            f"line {number + 1:,} of {self.label} is over {MAX_LINE_BYTES >> 20} MB"
+                        )
+                    if number >= self._skipped:
+                        yield line if number else line.removeprefix("\ufeff")
+        except UnicodeError:
+            raise DataError(
+                f"{self.label} is not {encoding} text: save it as UTF-8, or name its encoding, "
+                "as in --encoding cp1252"
+            ) from None
+
+    def _top_lines(self) -> list[str]:
+        top = list(itertools.islice(filter(str.strip, self._lines()), _TOP_LINES))
+        if not top:
+            raise DataError(f"{self.label} is empty")
+        return top
+
+    def _rows(self, strict: bool = False) -> Iterator[tuple[int, list[str]]]:
+        """Each row that is not an empty line, and the line on which it starts."""
+        lines: Iterable[str] = self._lines()
+        if self._separator == SPACES:
+            lines = (line.replace("\t", " ").strip() for line in lines)
+        reader = csv.reader(
+            lines,
+            delimiter=self._separator,
+            escapechar="\\" if self._escape == "\\" else None,
+            skipinitialspace=True,
+            strict=strict,
+        )
+        line = first = self._cut + self._skipped + 1
+        try:
+            for row in reader:
+                if len(row) > 1 or (row and row[0].strip()):
+                    yield line, row
+                line = first + reader.line_num
+        except csv.Error as error:
+            raise DataError(
+                f"line {line:,} of {self.label} has a stray quote or an overlong cell ({error})"
+            ) from None
+
+    def _sniff(self, text: str, settings: str) -> tuple[str, bool, int]:
+        """DuckDB's finding on some lines: separator, whether there is a header, and width."""
+        sample = self._scratch / "sample.csv"
+        sample.write_text(text, encoding="utf-8", newline="")
+        query = (
+            f"SELECT Delimiter, HasHeader, len(Columns) FROM sniff_csv({path_literal(sample)}, "
+            f"quote = '\"', comment = '', max_line_size = {MAX_LINE_BYTES}, {settings})"
+        )
+        try:
+            (batch,) = record_batches(self.database, query)
+        except QueryError:
+            return ",", True, 1
+        separator, has_header, width = (column[0].as_py() for column in batch.columns)
+        return separator, has_header, width
+
+    def _find_separator(self, top: list[str]) -> str:
+        text = "".join(line.rstrip("\r\n") + "\n" for line in top)
+        if text.count('"') % 2 and len(top) == _TOP_LINES:  # cut off inside a quoted cell
+            text = text[: text.rindex("\n", 0, max(text.rindex('"'), len(top[0]))) + 1]
+        separator, _, width = self._sniff(text, "all_varchar = true")
+        if width > 1:
+            # Without a header, decimal commas can outnumber the true separators.
+            parted = re.search(r"\d,\d+([;\t])", top[0]) if separator == "," else None
+            return parted[1] if parted and all(parted[1] in line for line in top) else separator
+        words = {len(re.findall(r'"[^"]*"|\S+', line)) for line in top[len(top) // 4 :]}
+        if len(words) == 1 and words != {1} and not re.search("[,;|]", top[-1].partition('"')[0]):
+            return SPACES
+        # The lines are ragged, or there is one column. The commonest sign will show which.
+        return max(",;\t|", key=lambda sign: sum(sign in line for line in top))
+
+    def _skip_titles(self, rows: list[tuple[int, list[str]]]) -> list[tuple[int, list[str]]]:
+        """Spreadsheets pad a title with separators, which makes it a header to DuckDB."""
+        if not rows:
+            raise DataError(f"{self.label} is empty")
+        start = 0
+        if self.options.skip is None and self.options.header is not False:
+            filled = [sum(map(bool, map(str.strip, row))) for _, row in rows]
+            usual = sorted(filled)[len(filled) * 3 // 4]
+            start = next(at for at, count in enumerate(filled) if count * 2 > usual or not usual)
+            if start and not self._looks_like_header(rows[start:]):
+                # Without a header they may be rows with many gaps; only text can be a title.
+                start = next(at for at, (_, r) in enumerate(rows) if at == start or _has_number(r))
+        self._skipped = rows[start][0] - 1
+        if start:
+            self.notes.append(f"The table starts on line {rows[start][0]} (--skip sets that).")
+        return rows[start:]
+
+    def _looks_like_header(self, rows: list[tuple[int, list[str]]]) -> bool:
+        if all(is_number(cell) or fold(cell) in GAPS_AMONG_NUMBERS for cell in rows[0][1]):
+            return False
+        # Gaps and spellings of numbers that DuckDB does not know would make every column text.
+        width = min(len(rows[0][1]), 200)
+        kinds = (
+            ",".join(map(self._stand_in, (row + [""] * width)[:width])) + ",x\n" for _, row in rows
+        )
+        return self._sniff("".join(kinds), "delim = ',', skip = 0")[1]
+
+    def _stand_in(self, cell: str) -> str:
+        if fold(cell) in GAPS_AMONG_NUMBERS or cell.strip() in self.options.missing:
+            return ""
+        return "1.5" if is_number(cell) else "text"
+
+    def _read_header(self, rows: list[tuple[int, list[str]]], expected: set[str]) -> None:
+        line, first = rows[0]
+        if len(first) > MAX_COLUMNS:
+            raise DataError(
+                f"{self.label} has {len(first):,} columns, and the limit is {MAX_COLUMNS:,}"
+            )
+        if self.options.header is None:
+            is_named = any(fold(cell) in expected and not is_number(cell) for cell in first)
+            self.has_header = is_named or self._looks_like_header(rows)
+        else:
+            self.has_header = self.options.header
+        given = [cell.strip() if self.has_header else "" for cell in first]
+        self.names = [name or f"column{place + 1}" for place, name in enumerate(given)]
+        self.indices = [0] if self.has_header and not given[0] else []
+        for name, count in collections.Counter(self.names).items():
+            if count > 1:
+                raise DataError(
+                    f"the header of {self.label} (line {line}) has {count} columns called "
+                    f"{name!r}: rename them, or use --skip or --no-header if that is not the header"
+                )
+        if self.has_header:
+            self._skipped = rows[1][0] - 1 if len(rows) > 1 else line + "".join(first).count("\n")
+
+    def _ends_with_totals(self, top: list[list[str]]) -> bool:
+        with self._path.open("rb") as file:
+            file.seek(-min(self._path.stat().st_size, 1 << 16), os.SEEK_END)
+            tail = file.read().decode(self.options.encoding or "utf-8", errors="ignore")
+        padding = f'{self._separator}" \t\r\n'
+        last = tail.rstrip(padding).splitlines()[-1:] or [""]
+        word = fold(last[0].lstrip(padding).partition(self._separator)[0].strip(padding))
+        is_a_value = any(fold(cell) == word for row in top[1:-1] for cell in row[:3] if cell)
+        return bool(_TOTAL.fullmatch(word)) and len(top) > 2 and not is_a_value
+
+    def _cut_top(self) -> None:
+        """DuckDB counts what it skips in rows, which blank lines and quotes make hard to tell."""
+        body = self._scratch / "body.csv"
+        with body.open("w", encoding="utf-8", newline="") as file:
+            file.writelines(self._lines())
+        self._path, self._cut, self._skipped = body, self._skipped, 0
+
+    def _make_regular(self) -> None:
+        regular, width = self._scratch / "regular.csv", len(self.names)
+        held: list[list[str]] = []  # the last row with cells, and the blank rows after it
+        with regular.open("w", encoding="utf-8", newline="") as file:
+            writer = csv.writer(file)
+            for line, row in self._rows(strict=True):
+                if not "".join(row).strip():
+                    held.append([""] * width)
+                    continue
+                if len(row) < width or "".join(row[width:]).strip():
+                    raise DataError(
+                        f"line {line:,} of {self.label} has {len(row)} cells, where the first row "
+                        f"has {width}: {self._separator.join(row)[:60]!r}; mend the line, or see "
+                        "--separator and --skip"
+                    )
+                writer.writerows(held)
+                held = [row[:width]]
+            if self._has_totals:
+                self.notes.append("The last row holds totals, and is left out.")
+            else:
+                writer.writerows(held)
+        self._path, self._separator, self._escape, self._skipped = regular, ",", '"', 0
+        self._is_regular = True
+
+    def _scan(self, numeric: Collection[int]) -> tuple[str, Sequence[str]]:
+        types = ["DOUBLE" if at in numeric else TEXT for at in range(len(self.names))]
+        columns = ", ".join(f"c{at}: '{kind}'" for at, kind in enumerate(types))
+        return (
+            f"read_csv({path_literal(self._path)}, auto_detect = false, columns = {{{columns}}}, "
+            f"delim = {literal(self._separator)}, quote = '\"', escape = {literal(self._escape)}, "
+            f"header = false, skip = {self._skipped}, compression = 'none', "
+            f"hive_partitioning = false, max_line_size = {MAX_LINE_BYTES}, "
+            f"buffer_size = {MAX_LINE_BYTES * 2})"
+        ), types
+
+    def _attempts(self, numeric: Collection[int]) -> Iterator[tuple[str, Sequence[str]]]:
+        if numeric:
+            yield self._scan(numeric)
+        yield self._scan(())
+        if not self._is_regular:
+            self._make_regular()
+            yield self._scan(())
+
+
+def _escapes_with_backslash(text: str, separator: str) -> bool:
+    """Whether a backslash and a quote stand inside a cell, where the quote cannot be its end."""
+    return bool(re.search(rf'\\"[^"\r\n{re.escape(separator)}]', text))
+
+
+def _has_number(row: list[str]) -> bool:
+    return any(map(is_number, row))

@@ -1,0 +1,177 @@
+"""The ways to read a column.
+
+Each has a quick part, in SQL, which gives NULL for a cell that it does not know, and a careful
+part, in Python, which sees each distinct one of those cells and reads it or refuses it.
+"""
+
+import abc
+import math
+import re
+from collections.abc import Callable, Collection, Iterable
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hornbeam.cli.files.database import literal
+from hornbeam.cli.files.source import TEXT, quoted
+from hornbeam.cli.files.spellings import (
+    DURATION,
+    GAPS_AMONG_NUMBERS,
+    TimeSpelling,
+    fold,
+    is_number,
+    marked_numbers,
+    read_number,
+)
+from hornbeam.data.ingest import Coded
+
+NO_INTEGER = int(np.iinfo(np.int64).min)  # which is also NaT
+
+
+class MisfitError(Exception):
+    """A cell cannot be read in this way."""
+
+
+class Reading(abc.ABC):
+    dtype: ClassVar[type] = np.int64
+    gap: ClassVar[float] = NO_INTEGER
+    gap_in_sql: ClassVar[str] = f"({NO_INTEGER})::BIGINT"
+    wanted = ""  # what a cell should be
+    is_plain = False  # DuckDB may parse the column itself, as numbers
+
+    def __init__(self, column: int, markers: Collection[str] = ()) -> None:
+        self.column, self.markers = column, markers
+        self._gaps = GAPS_AMONG_NUMBERS | set(map(fold, markers))
+        self.alternatives: list[str] = []  # options that would read the column in another way
+
+    @abc.abstractmethod
+    def quick(self, name: str, sql_type: str) -> str: ...
+
+    def needs_care(self, sql_type: str) -> bool:
+        """False if the quick part gives NULL only for NULL."""
+        return sql_type == TEXT
+
+    def careful(self, text: str) -> float:
+        if fold(text) in self._gaps:
+            return self.gap
+        raise MisfitError
+
+    def remedies(self, text: str) -> list[str]:
+        """The options that could settle a cell that does not fit."""
+        return [f"--missing {quoted(text.strip())} if it marks a gap", *self.alternatives]
+
+    @abc.abstractmethod
+    def finish(self, values: NDArray[Any]) -> Any:
+        """The column as `hornbeam.data.ingest` takes it."""
+
+
+class NumberReading(Reading):
+    dtype, gap, gap_in_sql = np.float64, math.nan, "'nan'::DOUBLE"
+
+    def __init__(
+        self, column: int, markers: Collection[str] = (), mark: str = ".", is_plain: bool = False
+    ) -> None:
+        super().__init__(column, markers)
+        self.mark, self.is_plain = mark, is_plain
+        self.has_shown_its_mark = False  # commas in the column were read by it
+        self.wanted = "a number" if mark == "." else "a number with a decimal comma"
+
+    def quick(self, name: str, sql_type: str) -> str:
+        if sql_type != TEXT:
+            return f"{name}::DOUBLE"
+        if self.mark == ".":
+            return f"try_cast({name} AS DOUBLE)"
+        number = f"try_cast(replace({name}, ',', '.') AS DOUBLE)"
+        return f"CASE WHEN NOT contains({name}, '.') THEN {number} END"
+
+    def careful(self, text: str) -> float:
+        number = read_number(text, self.mark)
+        return super().careful(text) if number is None else number
+
+    def remedies(self, text: str) -> list[str]:
+        if is_number(text):
+            return [f"--decimal '{',' if self.mark == '.' else '.'}' if that is the decimal mark"]
+        return super().remedies(text)
+
+    def finish(self, values: NDArray[Any]) -> Any:
+        if numbers := marked_numbers(self.markers):
+            values[np.isin(values, numbers)] = np.nan
+        return values
+
+
+class IntegerReading(Reading):
+    """For integers that float64 cannot tell apart."""
+
+    wanted = "a whole number of at most 18 digits"
+
+    def quick(self, name: str, sql_type: str) -> str:
+        if sql_type != TEXT:
+            return f"try_cast({name} AS BIGINT)"
+        return f"CASE WHEN NOT contains({name}, '.') THEN try_cast({name} AS BIGINT) END"
+
+    def needs_care(self, sql_type: str) -> bool:
+        return True
+
+    def careful(self, text: str) -> float:
+        if (whole := re.fullmatch(r"([-+]?\d{1,18})\.0*", text.strip())) is None:
+            return super().careful(text)
+        return int(whole[1])
+
+    def finish(self, values: NDArray[Any]) -> Any:
+        marked = [int(number) for number in marked_numbers(self.markers) if number.is_integer()]
+        return np.ma.masked_array(values, np.isin(values, [NO_INTEGER, *marked]))
+
+
+class TimeReading(Reading):
+    def __init__(
+        self, column: int, markers: Collection[str], spelling: TimeSpelling, unit: str = "us"
+    ) -> None:
+        super().__init__(column, markers)
+        self.spelling, self._unit = spelling, unit
+        self.wanted = "a duration" if spelling is DURATION else f"a date ({spelling.name})"
+
+    def quick(self, name: str, sql_type: str) -> str:
+        if sql_type == TEXT:
+            return self.spelling.microseconds(name)
+        return f"epoch_{self._unit}({name})"
+
+    def remedies(self, text: str) -> list[str]:
+        if any(map(str.isdigit, text)) and self.spelling is not DURATION:
+            return ["--date-format to say how dates are written", *self.alternatives]
+        return super().remedies(text)
+
+    def finish(self, values: NDArray[Any]) -> Any:
+        return values.view(f"{'m' if self.spelling is DURATION else 'M'}8[{self._unit}]")
+
+
+class CategoryReading(Reading):
+    dtype, gap, gap_in_sql = np.int32, -1, "-1"
+
+    def __init__(self, column: int, meaning: Callable[[str], Any], likely: Iterable[str]) -> None:
+        """`meaning` gives a cell's category, or None if it is a gap."""
+        super().__init__(column)
+        self._meaning = meaning
+        self._listed = [text for text in dict.fromkeys(likely) if "\0" not in text]
+        self._places = {text: place for place, text in enumerate(self._listed)}
+        self.texts = list(self._listed)
+        self._values: list[Any] = []
+
+    def quick(self, name: str, sql_type: str) -> str:
+        if not self._listed:
+            return "NULL::INTEGER"
+        listed = ", ".join(map(literal, self._listed))
+        return f"enum_code(try_cast({name}::VARCHAR AS ENUM({listed})))::INTEGER"
+
+    def needs_care(self, sql_type: str) -> bool:
+        return True
+
+    def careful(self, text: str) -> float:
+        if text not in self._places:
+            self._places[text] = len(self.texts)
+            self.texts.append(text)
+        return self._places[text]
+
+    def finish(self, values: NDArray[Any]) -> Any:
+        self._values += map(self._meaning, self.texts[len(self._values) :])
+        return Coded(values, self._values, declared=True)

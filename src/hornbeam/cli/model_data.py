@@ -1,0 +1,250 @@
+"""Reads a file as a model's schema says, whatever the file's own values suggest."""
+
+import argparse
+import collections
+import contextlib
+import dataclasses
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from hornbeam.cli.arguments import UsageError, file_options
+from hornbeam.cli.files.choosing import Chooser
+from hornbeam.cli.files.columns import read_batches, read_whole
+from hornbeam.cli.files.libsvm import LibsvmFile
+from hornbeam.cli.files.opening import DataFile, open_data
+from hornbeam.cli.files.readings import Reading
+from hornbeam.cli.files.source import Source, listing, quoted
+from hornbeam.cli.files.spellings import read_number, tidy
+from hornbeam.cli.labels import Labels, rows_as_in_file, take, task_of
+from hornbeam.cli.record import Record
+from hornbeam.cli.terminal import counted, show_notes
+from hornbeam.cli.training_data import refuse_column_options
+from hornbeam.data.classes import encode_classes
+from hornbeam.data.ingest import Coded, conform
+from hornbeam.data.schema import NUMBER, Schema
+from hornbeam.data.table import Table
+from hornbeam.data.targets import Targets
+from hornbeam.errors import DataError
+from hornbeam.model import Model
+from hornbeam.objectives import objective_for
+
+_WHOLE = re.compile(r"^(-?\d+)[.,]0$")  # as a column of integers is saved once it has a gap
+
+
+@contextlib.contextmanager
+def open_for(model: Model, arguments: argparse.Namespace) -> Iterator[DataFile]:
+    """The file, with what the model remembers of its training file filling in the options."""
+    record, options = Record.of(model), file_options(arguments)
+    options = dataclasses.replace(options, missing=(*options.missing, *record.missing))
+    if options.header is None and not record.has_header:
+        options = dataclasses.replace(options, header=False)
+    with open_data(arguments.file, options, model.schema.names or (), arguments.nthread) as file:
+        if isinstance(file, LibsvmFile):
+            refuse_column_options(file, arguments)
+        elif not file.has_header:
+            _name_by_position(file, model.schema, record)
+        yield file
+        show_notes(file.notes)
+
+
+def _name_by_position(source: Source, schema: Schema, record: Record) -> None:
+    """A file without a header may be laid out as the training file, with or without its target."""
+    unlabelled = [name for name in record.columns if name not in record.targets]
+    for layout in (record.columns, unlabelled, schema.names):
+        if layout is not None and len(layout) == len(source.names):
+            source.names = list(layout)
+            return
+    if schema.names is not None:
+        raise DataError(
+            f"{source.label} seems to have no header (--header says that it has), and its "
+            f"{counted(len(source.names), 'column')} cannot be matched with the model's "
+            f"{counted(schema.width, 'feature')}: {listing(schema.names, 8)}"
+        )
+
+
+class _Meaning:
+    """Finds the category or class that a cell's text stands for."""
+
+    def __init__(self, known: Sequence[Any], chooser: Chooser, mark: str | None) -> None:
+        self._chooser, self._mark = chooser, mark
+        named = [value for value in known if value is not None]
+        self._exact = {str(value): value for value in named}
+        self._tidied = {tidy(text): value for text, value in self._exact.items()}
+        self._is_text = all(isinstance(value, str) for value in named)
+
+    def __call__(self, text: str) -> Any:
+        if text in self._exact:
+            return self._exact[text]
+        for form in (tidy(text), _WHOLE.sub(r"\1", text.strip())):
+            if form in self._tidied:
+                return self._tidied[form]
+        value = self._chooser.category_or_gap(text)
+        if value is None or self._is_text:
+            return value
+        number = read_number(text, self._mark or ("," if "," in text else "."))
+        return value if number is None else number
+
+
+class Features:
+    """The readings of a model's features in one source."""
+
+    def __init__(self, source: Source, model: Model, others: Sequence[int]) -> None:
+        """`others` are columns with other roles, which matters if features have no names."""
+        self._source, self._schema = source, model.schema
+        self.chooser = Chooser(source, Record.of(model).spellings)
+        places = self._by_position(others) if self._schema.names is None else self._by_name()
+        self.readings = list(map(self._reading, range(len(places)), places))
+        self._unseen: dict[int, collections.Counter[Any]] = {}
+
+    def _by_name(self) -> list[int]:
+        source, names = self._source, self._schema.names or ()
+        places = {name: source.look_up(name) for name in names}
+        if lacking := [name for name, place in places.items() if place is None]:
+            raise DataError(
+                f"{source.label} lacks {counted(len(lacking), 'column')} that the model needs: "
+                f"{listing(lacking, 8)}; {source.advice(lacking[0])}"
+            )
+        found = [place for place in places.values() if place is not None]
+        if len(set(found)) < len(found):
+            twice = source.names[collections.Counter(found).most_common(1)[0][0]]
+            raise DataError(
+                f"the model has several features like {twice!r}; {source.label} has one"
+            )
+        return found
+
+    def _by_position(self, others: Sequence[int]) -> list[int]:
+        places = [place for place in range(len(self._source.names)) if place not in others]
+        if len(places) != self._schema.width:
+            raise DataError(
+                f"the model's {counted(self._schema.width, 'feature')} have no names, so they go "
+                f"by position, but {self._source.label} has {counted(len(places), 'column')} for "
+                "them (--drop leaves out a column)"
+            )
+        return places
+
+    def _reading(self, feature: int, place: int) -> Reading:
+        column = self._schema.columns.get(feature, NUMBER)
+        if column.kind in ("datetime", "duration"):
+            return self.chooser.time(place, column.kind)
+        if column.blank:  # empty in training, so whatever it holds now changes nothing
+            return self.chooser.category(place, lambda text: None)
+        if column.kind == "number" or column.match == "code":
+            return self.chooser.number(place, is_long=column.offset != 0)
+        return self.matched(place, column.categories)
+
+    def matched(self, place: int, known: Sequence[Any]) -> Reading:
+        meaning = _Meaning(known, self.chooser, self._source.options.decimal)
+        return self.chooser.category(place, meaning)
+
+    def table(self, columns: Sequence[Any]) -> Table:
+        for feature, column in enumerate(columns):
+            if isinstance(column, Coded) and self._schema.is_categorical(feature):
+                self._count_unseen(feature, column)
+        named = {self._schema.name(feature): column for feature, column in enumerate(columns)}
+        return conform(named, self._schema, validate_features=False)
+
+    def _count_unseen(self, feature: int, column: Coded) -> None:
+        known, counts = self._schema.columns[feature].codes, np.bincount(column.codes + 1)[1:]
+        for code in np.flatnonzero(counts).tolist():
+            value = column.values[code]
+            if value is not None and value not in known:
+                self._unseen.setdefault(feature, collections.Counter())[value] += int(counts[code])
+
+    def note_unseen(self) -> None:
+        for feature, counts in self._unseen.items():
+            self._source.notes.append(
+                f"{self._schema.name(feature)!r} has categories that were not in training, such as "
+                f"{quoted(counts.most_common(1)[0][0])}, in {counted(counts.total(), 'row')}; "
+                "they count as missing."
+            )
+
+
+def _sparse_table(matrix: Any, schema: Schema) -> Table:
+    """An index past the model's width was in no training row, so no tree asks for it."""
+    matrix.resize(matrix.shape[0], schema.width)
+    return conform(matrix, schema)
+
+
+def _places(source: Source, given: Any, remembered: Any, option: str) -> list[int]:
+    """The columns given by option, or else those of training that this file has."""
+    given, remembered = ([x] if isinstance(x, str) else x or [] for x in (given, remembered))
+    if given:
+        return source.find_all(given, option)
+    return [place for place in map(source.look_up, remembered) if place is not None]
+
+
+def stream_rows(
+    file: DataFile, model: Model, arguments: argparse.Namespace
+) -> tuple[list[str], Iterator[tuple[Table, Sequence[Sequence[str | None]]]]]:
+    """The names of the id columns, and then batches of features with those columns' cells."""
+    if isinstance(file, LibsvmFile):
+        return [], ((_sparse_table(block.matrix, model.schema), []) for block in file.blocks())
+    source = file
+    ids = _places(source, arguments.id, Record.of(model).ids, "--id")
+    features = Features(source, model, ids + source.find_all(arguments.drop, "--drop"))
+
+    def batches() -> Iterator[tuple[Table, Sequence[Sequence[str | None]]]]:
+        for batch in read_batches(source, features.readings, ids):
+            pairs = zip(features.readings, batch.values, strict=True)
+            yield features.table([reading.finish(values) for reading, values in pairs]), batch.texts
+        features.note_unseen()
+
+    return [source.names[place] for place in ids], batches()
+
+
+def read_labelled(
+    file: DataFile, model: Model, arguments: argparse.Namespace, needs_target: bool
+) -> tuple[Table, Targets | None]:
+    kept = None
+    if isinstance(file, LibsvmFile):
+        matrix, label, query = file.read()
+        table, labels = _sparse_table(matrix, model.schema), Labels([label], group=query)
+    else:
+        features, columns, found = _read_columns(file, model, arguments, needs_target)
+        kept = None if found is None else found.labelled_rows(file.notes)
+        table = features.table([take(column, kept) for column in columns])
+        features.note_unseen()
+        if found is None:
+            return table, None
+        labels = found.take(kept)
+    with rows_as_in_file(kept):
+        codes = None if model.classes is None else encode_classes(labels.targets[0], model.classes)
+        targets = labels.for_objective(model.params.objective, codes)
+        objective_for(model.params).check(targets)
+    return table, targets
+
+
+def _read_columns(
+    source: Source, model: Model, arguments: argparse.Namespace, needs_target: bool
+) -> tuple[Features, list[Any], Labels | None]:
+    record = Record.of(model)
+    is_ranker = task_of(model.params.objective) == "ranking"
+    targets = _places(source, arguments.target, record.targets, "--target")
+    weight = _places(source, arguments.weight, record.weight, "--weight")
+    group = _places(source, arguments.group, record.group if is_ranker else None, "--group")
+    upper = _places(source, arguments.upper_bound, record.upper_bound, "--upper-bound")
+    if not arguments.target and (needs_target or targets):
+        if not record.targets:
+            raise UsageError("say which column holds the true values, with --target COLUMN")
+        source.find_all(record.targets, "the target (--target names another)")
+        source.find_all([] if upper else [*filter(None, [record.upper_bound])], "--upper-bound")
+    if record.weight and not weight:
+        source.notes.append(f"There is no column {record.weight!r}, so all rows weigh the same.")
+    dropped = source.find_all(arguments.drop, "--drop")
+    features = Features(source, model, targets + weight + group + upper + dropped)
+    quantity = features.chooser.quantity
+    roles = [
+        [features.matched(at, model.classes) if model.classes else quantity(at) for at in targets],
+        list(map(quantity, weight)),
+        list(map(features.chooser.category, group)),
+        list(map(quantity, upper)),
+    ]
+    read = iter(
+        read_whole(source, [reading for part in (*roles, features.readings) for reading in part])
+    )
+    labels, *others = ([next(read) for _ in role] for role in roles)
+    found = Labels(labels, *(next(iter(column), None) for column in others)) if labels else None
+    return features, list(read), found

@@ -1,0 +1,41 @@
+"""What a model remembers of its training file, so that later commands need not be told again."""
+
+import dataclasses
+import json
+
+from hornbeam.errors import ModelError
+from hornbeam.model import Model
+
+ATTRIBUTE = "hornbeam_command_line"
+
+
+@dataclasses.dataclass(frozen=True)
+class Record:
+    columns: list[str] = dataclasses.field(default_factory=list)  # all of the file's, in order
+    has_header: bool = True
+    targets: list[str] = dataclasses.field(default_factory=list)
+    weight: str | None = None
+    group: str | None = None
+    upper_bound: str | None = None
+    ids: list[str] = dataclasses.field(default_factory=list)
+    missing: list[str] = dataclasses.field(default_factory=list)
+    # By column: its decimal mark, or the name of its dates' spelling.
+    spellings: dict[str, str] = dataclasses.field(default_factory=dict)
+
+    def kept_in(self, model: Model) -> Model:
+        stored = json.dumps(dataclasses.asdict(self))
+        return dataclasses.replace(model, attributes={**model.attributes, ATTRIBUTE: stored})
+
+    @classmethod
+    def of(cls, model: Model) -> "Record":
+        """Empty for a model that was trained in some other way."""
+        try:
+            stored = json.loads(model.attributes.get(ATTRIBUTE, "{}"))
+            known = {field.name for field in dataclasses.fields(cls)}
+            record = cls(**{name: value for name, value in stored.items() if name in known})
+            roles = filter(None, (record.weight, record.group, record.upper_bound))
+            lists = record.columns + record.targets + record.ids + record.missing
+            "".join([*lists, *roles, *record.spellings.values()])  # all must be text
+        except (ValueError, TypeError, AttributeError, RecursionError) as error:
+            raise ModelError(f"the model's attribute {ATTRIBUTE!r} is damaged") from error
+        return record

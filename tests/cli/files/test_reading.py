@@ -1,0 +1,261 @@
+import datetime
+import decimal
+import gzip
+import re
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from pyarrow import parquet
+
+from hornbeam.cli.files.choosing import Chooser
+from hornbeam.cli.files.columns import read_whole
+from hornbeam.cli.files.opening import open_data
+from hornbeam.cli.files.options import FileOptions
+from hornbeam.data.ingest import Coded
+from hornbeam.errors import DataError
+from tests.support.files import FORMS, as_csv, as_xlsx, sales_rows, write
+
+BEYOND_THE_SAMPLE = 5000
+
+
+def plain(column):
+    if isinstance(column, Coded):
+        return [None if code < 0 else column.values[code] for code in column.codes]
+    return [None if value != value else value for value in column.tolist()]
+
+
+def read_path(path, **options):
+    with open_data(str(path), FileOptions(**options), ["revenue"]) as source:
+        readings = list(map(Chooser(source).inferred, range(len(source.names))))
+        return dict(zip(source.names, map(plain, read_whole(source, readings)), strict=True))
+
+
+@pytest.fixture
+def read(tmp_path):
+    return lambda content, **options: read_path(write(tmp_path / "data", content), **options)
+
+
+@pytest.fixture
+def column(read):
+    """The values of some cells that stand beside a column of row numbers."""
+
+    def values(*cells, delimiter=",", **options):
+        return read(as_csv([("n", "x"), *enumerate(cells)], delimiter=delimiter), **options)["x"]
+
+    return values
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_table_reads_the_same_however_it_was_saved(read, form):
+    header, *rows = sales_rows(120)
+    kinds = [str, datetime.datetime.fromisoformat, str, str, str, *[float] * 5]
+    expected = {
+        name: [kind(cell) if cell else None for cell in cells]
+        for name, kind, cells in zip(header, kinds, zip(*rows, strict=True), strict=True)
+    }
+    found = read(FORMS[form]([header, *rows]))
+    assert {name.lower(): values for name, values in found.items()} == expected
+
+
+@pytest.mark.parametrize(
+    ("cells", "values"),
+    [
+        (["1,5", "-2", "NA", "1,25e2"], [1.5, -2, None, 125]),
+        (["1,234", "12,345,678", "-"], [1234, 12345678, None]),
+        (["(3.5)", "4-", "−2", "１２"], [-3.5, -4, -2, 12]),
+        (["12.3%", "5 %", "0.5"], [0.123, 0.05, 0.5]),
+        (["1 234,5", "1\u00a0000"], [1234.5, 1000]),
+        (["TRUE", "false", ""], [1, 0, None]),
+        (["inf", "-Infinity", "1e-49"], [np.inf, -np.inf, 1e-49]),
+        (["007", "7", "010"], ["007", "7", "010"]),
+        ([str(2**60), str(2**60 + 1), "?"], [2**60, 2**60 + 1, None]),
+        (["None", " e\u0301 ", "é", "n/a"], ["None", "é", "é", None]),
+        (["it's", 'say "x"', "a\nb", "#1", "nul\0"], ["it's", 'say "x"', "a\nb", "#1", "nul\0"]),
+        (["1:30", "00:00:07"], [datetime.timedelta(minutes=90), datetime.timedelta(seconds=7)]),
+        (["1.2.3", "1.10.0", "2.0.1"], ["1.2.3", "1.10.0", "2.0.1"]),
+    ],
+)
+def test_spellings(column, cells, values):
+    assert column(*cells) == values
+
+
+def test_three_digits_after_a_mark_are_settled_by_the_file_or_an_option(read, column):
+    assert read("a;b\n1.234;0,5\n2.500;1\n")["a"] == [1234, 2500]
+    assert read('a,b\n"1,234",0.5\n"2,500",1\n')["a"] == [1234, 2500]
+    assert column("1,234", "2,500", delimiter=";") == [1.234, 2.5]
+    assert column("1.234", "2.500", delimiter=";") == [1.234, 2.5]
+    with pytest.raises(DataError, match="'1,234' in the column 'x'.*--decimal"):
+        column("1,234", "2,500")
+    assert column("1,234", "2,500", decimal=",") == [1.234, 2.5]
+    assert column("1,234", "2,500", decimal=".") == [1234, 2500]
+
+
+def test_the_order_of_a_date_is_settled_by_any_row_or_an_option(column):
+    february = datetime.datetime(2024, 2, 1)
+    with pytest.raises(DataError, match="--date-format day-first or --date-format month-first"):
+        column("01/02/2024", "03/04/2024")
+    assert column("01/02/2024", date_format="day-first") == [february]
+    assert column("20240201", date_format="%Y%m%d") == [february]
+    assert column(*["01/02/2024"] * BEYOND_THE_SAMPLE, "13/02/2024")[0] == february
+    assert column(*["02/01/2024"] * BEYOND_THE_SAMPLE, "02/13/2024")[0] == february
+
+
+@pytest.mark.parametrize("before", [2, 40, BEYOND_THE_SAMPLE, 200_000])
+def test_a_stray_word_among_numbers_is_named(column, before):
+    cells = [*range(before), "tbd", 5]
+    with pytest.raises(DataError, match=f"row {before + 1:,} .* 'tbd' .* 'x'.*--missing 'tbd'"):
+        column(*cells)
+    if before <= BEYOND_THE_SAMPLE:
+        assert column(*cells, missing=("tbd",)) == [*range(before), None, 5]
+
+
+def test_a_frequent_word_among_many_numbers_is_a_stray_too(column):
+    with pytest.raises(DataError, match="'unknown'"):
+        column(*range(30), *["unknown"] * 50)
+
+
+def test_rows_are_neither_lost_nor_repeated_when_a_late_cell_changes_the_way_of_reading(read):
+    count = 1_500_000
+    assert read("x,y\n" + "".join(f"{n},1\n" for n in range(count)) + "NA,2\n")["x"] == [
+        *range(count),
+        None,
+    ]
+
+
+def test_a_column_that_starts_empty_is_typed_by_its_first_values(column):
+    assert column(*[""] * BEYOND_THE_SAMPLE, "a", "b")[-3:] == [None, "a", "b"]
+    assert column(*["NA"] * BEYOND_THE_SAMPLE, "1,5")[-2:] == [None, 1.5]
+
+
+def test_a_number_can_mark_a_gap(column):
+    assert column("1", "-999.0", "2", missing=("-999",)) == [1, None, 2]
+
+
+def test_headers(read):
+    assert read("1,a\n2,b\n") == {"column1": [1, 2], "column2": ["a", "b"]}
+    assert read("?,,3\n1,2,4\n")["column3"] == [3, 4]
+    assert read("1,5;2,5\n3,5;4,5\n") == {"column1": [1.5, 3.5], "column2": [2.5, 4.5]}
+    assert read("1,2\n3,4\n", header=True) == {"1": [3], "2": [4]}
+    assert read("a,b\nc,d\n", header=False)["column1"] == ["a", "c"]
+    assert read("x,y\n\na,b\n1,2\n", skip=2) == {"a": [1], "b": [2]}
+    assert read('"two\nlines",b\n1,2\n3,4\n') == {"two\nlines": [1, 3], "b": [2, 4]}
+    assert read("x\n1\n2\n") == {"x": [1, 2]}
+
+
+def test_names_and_values_stay_text_in_queries(tmp_path):
+    names = ['a"; DROP TABLE x; --', "b') --", "A*", "a*", "c0"]
+    folder = tmp_path / "it's=1"
+    folder.mkdir()
+    write(folder / "d1.csv", "other,file\n1,2\n")
+    path = write(folder / "d[1]*.csv", as_csv([names, [1, "x')); --", 3, 4, 5]]))
+    assert read_path(path) == dict(zip(names, ([1], ["x')); --"], [3], [4], [5]), strict=True))
+
+
+def test_a_url_is_not_fetched():
+    with pytest.raises(DataError, match="is a URL"):
+        read_path("scheme://nowhere.invalid/data.csv")
+
+
+def test_duckdb_loads_no_extensions(tmp_path):
+    with open_data(str(write(tmp_path / "a.csv", "a,b\n1,2\n")), FileOptions()) as source:
+        query = "SELECT value FROM duckdb_settings() WHERE name LIKE 'auto%_known_extensions'"
+        assert source.database.sql(query).fetchall() == [("false",), ("false",)]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("", "is empty"),
+        ("\n \n", "is empty"),
+        ("a,b\n", "has no rows"),
+        ("a,b,a\n1,2,3\n", "2 columns called 'a'"),
+        ("a,b,c\n1,2,3\n4,5\n6,7,8\n", "line 3 .* has 2 cells"),
+        ("a,b,c\n1,2,3\n4,5,6\n7,8,9,10\n", "line 4 .* has 4 cells"),
+        ("Title\n\na,b,c\n1,2,3\n4,5,6\n7,8\n", "line 6 .* has 2 cells"),
+        ('a,b\n1,"x\n2,y\n3,z\n', "line 2 .* quote"),
+        ("a,b\n1,é\n".encode("cp1252"), "--encoding"),
+        (("a,b\n" + "1,x\n" * 50_000 + "1,é\n").encode("cp1252"), "--encoding"),
+        (gzip.compress(b"a,b\n" + b"1,2\n" * 99)[:-9], "damaged gzip"),
+        (b"PAR1\0\0 cut short", "cannot read"),
+        (b"PK\x03\x04 cut short", "as a workbook"),
+    ],
+    ids=lambda value: repr(value[:20]),
+)
+def test_faults_are_named(read, content, cause):
+    with pytest.raises(DataError, match=cause):
+        read(content)
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_other_encodings(read, encoding):
+    assert read("é;b\n€;2\n".encode(encoding), encoding=encoding) == {"é": ["€"], "b": [2]}
+
+
+def test_a_category_called_total_is_not_a_row_of_totals(read):
+    assert read("brand,price\nTotal,1\nOther,2\nTotal,3\n")["price"] == [1, 2, 3]
+
+
+def test_workbooks(read):
+    book = as_xlsx(
+        {"One": [["a", "b"], [1.23456789012e-11, "007"]], "Two": [["c", "d"], [1.0, 2.0]]}
+    )
+    assert read(book) == {"a": [1.23456789012e-11], "b": ["007"]}
+    assert read(book, sheet="Two") == {"c": [1], "d": [2]}
+    with pytest.raises(DataError, match="its sheets are 'One', 'Two'"):
+        read(book, sheet="Three")
+
+
+def test_parquet_keeps_its_own_types(tmp_path):
+    moment = datetime.datetime(2024, 5, 6, 7, 8, 9, 10)
+    columns = {
+        "text": ["12", "NA", None],
+        "flag": [True, False, None],
+        "long": [2**60, 2**60 + 1, None],
+        "decimal": [decimal.Decimal("1.25"), decimal.Decimal(3), None],
+        "moment": [moment, moment, None],
+        "Text": [0.5, None, 1.5],
+    }
+    zoned = [moment.replace(tzinfo=datetime.UTC), None, None]
+    clock = [datetime.time(0, 1, 30), None, None]
+    table = pa.table(columns | {"zoned": zoned, "day": [moment.date(), None, None], "clock": clock})
+    parquet.write_table(table, tmp_path / "data")
+    assert read_path(tmp_path / "data") == columns | {
+        "zoned": [moment, None, None],
+        "day": [datetime.datetime(2024, 5, 6), None, None],
+        "clock": [datetime.timedelta(seconds=90), None, None],
+    }
+    parquet.write_table(pa.table({"list": [[1], [2]]}), tmp_path / "data")
+    with pytest.raises(DataError, match="'list'.*single values"):
+        read_path(tmp_path / "data")
+
+
+def read_libsvm(path):
+    with open_data(str(path), FileOptions()) as file:
+        return file.read()
+
+
+def test_libsvm(tmp_path):
+    text = "# a comment\n2 qid:7 0:1.5 3:2 # more\r0 qid:5 1:-1\n"
+    matrix, label, query = read_libsvm(write(tmp_path / "a", gzip.compress(text.encode())))
+    assert matrix.toarray().tolist() == [[1.5, 0, 0, 2], [0, -1, 0, 0]]
+    assert (label.tolist(), query.tolist()) == ([2, 0], [7, 5])
+
+
+def test_libsvm_of_several_blocks(tmp_path):
+    matrix, _, query = read_libsvm(write(tmp_path / "a", "1 1:0.50000000\n" * 90_000 + "0 9:2\n"))
+    assert (matrix.shape, matrix.sum(), query) == ((90_001, 10), 45_002, None)
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("0 4000000000:1", "line 2 .* under 16,777,216"),
+        ("0 2000000000:1", "line 2 .* under 16,777,216"),
+        ("0 1:x", "line 2 .* not LIBSVM"),
+        ("0 qid:1 1:1", re.escape("only some lines have a qid")),
+    ],
+)
+def test_libsvm_faults(tmp_path, line, cause):
+    with pytest.raises(DataError, match=cause):
+        read_libsvm(write(tmp_path / "a", f"1 1:1\n{line}\n"))

@@ -1,0 +1,65 @@
+import dataclasses
+
+import numpy as np
+import pytest
+import xgboost
+from sklearn import metrics
+
+from hornbeam import formats
+from hornbeam.cli.record import ATTRIBUTE
+from tests.support.files import as_csv, sales_rows, write
+
+X, NOISE = np.random.default_rng(0).normal(size=(2, 200))
+
+
+def test_evaluate_agrees_with_scikit_learn(hornbeam, table):
+    y, weight = np.where(X + NOISE > 0, "yes", "no"), np.arange(200) % 3 + 1
+    file = table(x=X, w=weight, y=y)
+    hornbeam("train", file, "--target", "y", "--weight", "w", "--rounds", 5)
+    chance = [float(r["probability_yes"]) for r in hornbeam("predict", "data.hornbeam", file).rows]
+    scores = hornbeam("evaluate", "data.hornbeam", file, "--json").json["scores"]
+    constant = np.full(200, np.average(y == "yes", weights=weight))
+    for name, metric in (("logloss", metrics.log_loss), ("auc", metrics.roc_auc_score)):
+        expected = [metric(y, p, sample_weight=weight) for p in (chance, constant)]
+        assert [scores[name]["model"], scores[name]["baseline"]] == pytest.approx(expected, 1e-5)
+    assert "aucpr" in hornbeam("evaluate", "data.hornbeam", file, "--metric", "aucpr").out
+    strange = table(x=[1, 2], y=["yes", "maybe"])
+    assert "row 2 is 'maybe'" in hornbeam("evaluate", "data.hornbeam", strange).error
+    assert "no column 'y'" in hornbeam("evaluate", "data.hornbeam", table(x=[1, 2])).error
+
+
+def test_report(hornbeam, tmp_path, sales, sales_model):
+    assert (
+        hornbeam("report", sales_model, sales, "--title", "<Takings>", "--json").json["rows"] == 300
+    )
+    page = (tmp_path / "report.html").read_text("utf-8")
+    assert "&lt;Takings&gt;" in page
+    assert "Learning curve" in page
+    unlabelled = write(tmp_path / "new.csv", as_csv(row[:-1] for row in sales_rows(20)))
+    assert "without scores" in hornbeam("report", sales_model, unlabelled, "-o", "new.html").out
+
+
+def test_convert(hornbeam, table):
+    file = table(x=X, y=X)
+    hornbeam("train", file, "--target", "y", "--rounds", 5)
+    expected = hornbeam("predict", "data.hornbeam", file)
+    for source, result in (
+        ("data.hornbeam", "a.json"),
+        ("a.json", "b.ubj"),
+        ("b.ubj", "c.hornbeam"),
+    ):
+        assert hornbeam("convert", source, result).status == 0
+    assert hornbeam("predict", "c.hornbeam", file).out == expected.out
+    theirs = xgboost.Booster(model_file="a.json").inplace_predict(X[:, None])
+    assert theirs == pytest.approx([float(row["prediction"]) for row in expected.rows], abs=1e-5)
+    assert hornbeam("convert", "a.json", "d.onnx", "--json").json["format"] == "onnx"
+    assert "must end in" in hornbeam("convert", "a.json", "e.txt").error
+    assert "not a Hornbeam" in hornbeam("convert", file, "f.json").error
+    assert "gone: No such file" in hornbeam("convert", "gone", "f.json").error
+
+
+@pytest.mark.parametrize("stored", ["{", "[]", '{"ids": 3}', '{"spellings": {"a": 1}}'])
+def test_a_damaged_record_is_refused(hornbeam, sales, sales_model, stored):
+    model = dataclasses.replace(formats.load(sales_model), attributes={ATTRIBUTE: stored})
+    formats.save(model, "model.hornbeam")
+    assert "damaged" in hornbeam("predict", "model.hornbeam", sales).error
