@@ -7,11 +7,11 @@ from typing import Any
 
 import xgboost
 from harness import arguments, generated, generated_frame, interleaved, labels, show
-from hornbeam.training.trainer import Trainer
 from sklearn.model_selection import GridSearchCV
 
 import hornbeam
 from hornbeam.params import parse
+from hornbeam.training.trainer import Trainer
 
 LIBRARIES = {"hornbeam": hornbeam, "xgboost": xgboost}
 

@@ -51,6 +51,21 @@ def test_models_and_out_of_fold_predictions():
     assert np.mean(errors) == pytest.approx(result.history["test-rmse-mean"][-1])
 
 
+def test_folds_side_by_side_give_the_same_table_and_pass_on_errors():
+    X, y = classification()
+    params = PARAMS | {"subsample": 0.7}
+    tables = [xgb.cv(params | {"nthread": n}, xgb.DMatrix(X, y), nfold=5) for n in (1, 2, 8)]
+    assert tables[0].equals(tables[1]) and tables[0].equals(tables[2])
+
+    class Spoiler(xgb.callback.TrainingCallback):
+        def after_iteration(self, model, epoch, evals_log):
+            dtrain = model.cvfolds[-1].dtrain
+            dtrain.set_label(dtrain.get_label() + 5)
+
+    with pytest.raises(xgb.DataError, match="label"):
+        xgb.cv(params | {"nthread": 2}, xgb.DMatrix(X, y), callbacks=[Spoiler()])
+
+
 def test_rows_that_no_fold_holds_out_have_no_prediction():
     result = xgb.cv({}, xgb.DMatrix(*regression()), 2, folds=TimeSeriesSplit(2), return_models=True)
     assert_array_equal(np.isnan(result.predictions), np.arange(300) < 100)

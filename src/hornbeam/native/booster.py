@@ -144,6 +144,7 @@ class Booster(BoosterState):
         evals: Sequence[tuple[DMatrix, str]] = (),
         custom_objective: bool = False,
         custom_metric: "CustomMetric | None" = None,
+        threads: int | None = None,
     ) -> "Session":
         """Start training from the trees so far."""
         from hornbeam.native.session import Session
@@ -151,7 +152,9 @@ class Booster(BoosterState):
         if not isinstance(dtrain, DMatrix):
             raise TypeError(f"training takes a DMatrix, not {type(dtrain).__name__}")
         start = self.__hornbeam_model__() if self._has_model() else None
-        self._session = Session(self._params, start, dtrain, evals, custom_objective, custom_metric)
+        self._session = Session(
+            self._params, start, dtrain, evals, custom_objective, custom_metric, threads
+        )
         self._trees = self._first_matrix = self._best_round = self._best_score = None
         self._changed()
         return self._session

@@ -10,13 +10,17 @@ from numpy.typing import NDArray
 
 from hornbeam.native.booster import Booster, frame_if_possible
 from hornbeam.native.callbacks import History
+from hornbeam.native.config import configured
 from hornbeam.native.folds import Fold, make_folds
 from hornbeam.native.matrix import DMatrix
 from hornbeam.native.rounds import RoundLoop
 from hornbeam.native.scoring import CustomMetric
-from hornbeam.native.session import CustomObjective, Score, Session
+from hornbeam.native.session import CustomObjective, Score
 from hornbeam.native.state import ParamsLike
 from hornbeam.native.training import fit_to_classes
+from hornbeam.runtime.team import hire, thread_count
+
+_SMALL_CELLS = 1 << 20
 
 
 class CrossValidation(NamedTuple):
@@ -145,29 +149,46 @@ def _train_in_step(
     objective: CustomObjective | None,
     metric: CustomMetric | None,
 ) -> History:
-    boosters = [fold.bst for fold in models.cvfolds]
+    folds, is_custom = models.cvfolds, objective is not None
+    workers = 1 if is_custom or metric else _folds_at_once(folds)  # users' code runs in turn
+    scores: list[Sequence[Score]] = [()] * len(folds)
 
-    def boost() -> None:
-        for booster in boosters:
-            booster._advance(objective)
+    def step(index: int) -> None:
+        folds[index].bst._advance(objective)
+        scores[index] = sessions[index].evaluate()
 
-    with contextlib.ExitStack() as stack:
-        sessions = [
-            stack.enter_context(
-                booster._open(fit, [(fit, "train"), (test, "test")], objective is not None, metric)
-            )
-            for booster, fit, test in models.cvfolds
-        ]
+    def step_all() -> None:
+        if workers > 1:
+            team.each(step, len(folds))
+        else:
+            for index in range(len(folds)):
+                step(index)
+
+    with hire(workers) as team, contextlib.ExitStack() as stack:
+        sessions = []
+        for booster, fit, test in folds:
+            evals = [(fit, "train"), (test, "test")]
+            session = booster._open(fit, evals, is_custom, metric, 1 if workers > 1 else None)
+            sessions.append(stack.enter_context(session))
         history = History(sessions[0].direction)
-        loop.run(models, boost, lambda: _pooled(sessions), history)
-    for booster in boosters:
-        booster.reset()
+        loop.run(models, step_all, lambda: _pooled(scores), history)
+    for fold in folds:
+        fold.bst.reset()
     return history
 
 
-def _pooled(sessions: list[Session]) -> list[Score]:
+def _folds_at_once(folds: list[FoldModel]) -> int:
+    """Small trees keep several threads busy badly, so each thread takes whole folds instead."""
+    booster, dtrain, _ = folds[0]
+    threads = thread_count(configured(booster._params).nthread)
+    workers = min(threads, len(folds))
+    is_small = dtrain.num_row() * dtrain.num_col() * threads <= _SMALL_CELLS * workers
+    return workers if is_small else 1
+
+
+def _pooled(by_fold: list[Sequence[Score]]) -> list[Score]:
     pooled: list[Score] = []
-    for scores in zip(*[session.evaluate() for session in sessions], strict=True):
+    for scores in zip(*by_fold, strict=True):
         values = [score[2] for score in scores]
         mean = sum(values) / len(values)
         spread = math.dist(values, [mean] * len(values)) / math.sqrt(len(values))

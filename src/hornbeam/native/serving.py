@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import math
 import operator
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,7 +14,6 @@ from hornbeam.data.rows import RowReader
 from hornbeam.data.table import Table
 from hornbeam.data.targets import make_targets
 from hornbeam.errors import DataError, ParameterError
-from hornbeam.metrics.links import EXP, IDENTITY, SIGMOID, Link
 from hornbeam.model import Model
 from hornbeam.native.config import current_config
 from hornbeam.native.matrix import DMatrix
@@ -47,7 +45,7 @@ class Serving:
         self.model = model
         self.predictor = Predictor(model)
         self.objective = objective_for(model.params)
-        self.transform_one = _one_at_a_time(self.objective.transform)
+        self.transform_one = self.objective.transform.of_one
         self.reader = RowReader(model.schema)
         # A float64 row of this shape needs no reading, unless it may hold categories or markers.
         is_plain = not model.schema.columns and math.isnan(model.schema.missing)
@@ -181,24 +179,6 @@ class Serving:
     def base_score(self) -> Floats:
         """The intercept on the scale on which the parameter `base_score` is given."""
         return self.objective.base_score_of(self.model.intercept)
-
-
-def _sigmoid(margin: float) -> float:
-    return 0.0 if margin < -700 else 1 / (1 + math.exp(-margin))
-
-
-def _exponential(margin: float) -> float:
-    return math.inf if margin > 709 else math.exp(margin)
-
-
-def _one_at_a_time(link: Link) -> Callable[[float], float]:
-    """A link for a single margin. An array would cost more than walking the trees."""
-    plain: dict[Link, Callable[[float], float]] = {
-        IDENTITY: float,
-        SIGMOID: _sigmoid,
-        EXP: _exponential,
-    }
-    return plain.get(link, lambda margin: link(np.array([[margin]])).item())
 
 
 def squeezed(values: NDArray[Any]) -> NDArray[Any]:

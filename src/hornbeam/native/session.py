@@ -1,7 +1,6 @@
 """A trainer at work on a user's matrices, with the user's own objective and metric."""
 
 import contextlib
-import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
@@ -18,7 +17,7 @@ from hornbeam.native.matrix import DMatrix
 from hornbeam.native.scoring import CustomMetric, custom_scores, probe_direction
 from hornbeam.native.serving import squeezed
 from hornbeam.objectives import objective_for
-from hornbeam.params import Params
+from hornbeam.params import Params, parse
 from hornbeam.training.dataset import Dataset
 from hornbeam.training.trainer import Trainer
 
@@ -42,7 +41,10 @@ class Session:
         evals: Sequence[tuple[DMatrix, str]] = (),
         custom_objective: bool = False,
         custom_metric: CustomMetric | None = None,
+        threads: int | None = None,
     ) -> None:
+        """`threads` overrides `nthread` without becoming one of the model's parameters."""
+        self._overrides: dict[str, Any] = {} if threads is None else {"nthread": threads}
         self.params, self.dtrain, self.evals = params, dtrain, evals
         self.custom_objective, self.custom_metric = custom_objective, custom_metric
         self.classes = dtrain.classes if start is None else start.classes or dtrain.classes
@@ -97,12 +99,12 @@ class Session:
     def _effective_params(self) -> Params:
         """The booster's parameters, with those that the training matrix brings."""
         params, dtrain = configured(self.params), self.dtrain
-        brought: dict[str, Any] = {}
+        brought = dict(self._overrides)
         if dtrain.feature_weights and not params.feature_weights:
             brought["feature_weights"] = dtrain.feature_weights
         if dtrain.max_bin and params.max_bin == Params.max_bin != dtrain.max_bin:
             brought["max_bin"] = dtrain.max_bin
-        return dataclasses.replace(params, **brought) if brought else params
+        return parse(brought, params) if brought else params
 
     def __enter__(self) -> Self:
         self._threads.enter_context(self.trainer)
