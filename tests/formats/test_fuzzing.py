@@ -12,11 +12,12 @@ import pytest
 import xgboost
 
 from hornbeam import formats
+from hornbeam.data.table import DenseTable
 from hornbeam.errors import ModelError
 from hornbeam.formats import container
 from hornbeam.formats.xgboost import ubjson
-from hornbeam.model.checks import check_model
-from tests.support.forests import random_model, slow_margin
+from hornbeam.predict import Predictor
+from tests.support.forests import random_model, random_rows, slow_margin
 from tests.support.model_files import assert_same_model, mixed_frame
 
 TRIALS = int(os.environ.get("HORNBEAM_FUZZ_TRIALS", 200))
@@ -88,7 +89,11 @@ def attempt(data):
         model = formats.from_bytes(data)
     except ModelError:
         return None
-    slow_margin(check_model(model), np.broadcast_to(1.0, (1, model.schema.width)))
+    if model.schema.width < 100:
+        rows = random_rows(model, 3)
+        rows[:, model.schema.category_counts() == 0] = np.nan
+        margin = Predictor(model).margin(DenseTable(rows), threads=1)
+        np.testing.assert_allclose(margin, slow_margin(model, rows), atol=1e-9)
     return model
 
 

@@ -91,6 +91,7 @@ def assert_close(ours, theirs):
 
 def assert_same_model(found, wanted):
     """Every field of the model and its forest, bit for bit."""
+    assert repr(found.schema.to_json()) == repr(wanted.schema.to_json())
     for owner, other in ((found, wanted), (found.forest, wanted.forest)):
         for field in dataclasses.fields(other):
             mine, theirs = getattr(owner, field.name), getattr(other, field.name)

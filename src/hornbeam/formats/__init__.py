@@ -19,6 +19,13 @@ __all__ = ["FORMATS", "MAX_FILE_BYTES", "format_of", "from_bytes", "load", "save
 
 FORMATS = ("hornbeam", "json", "ubj", "onnx")
 MAX_FILE_BYTES = 2**34
+_OPENING = 1024  # bytes, enough to tell a file's format
+_SIGNS = {
+    "hornbeam": container.MAGIC[:4],
+    "lightgbm": rb"tree\r?\n",
+    "ubj": rb"\{[iUIlL]",
+    "json": rb"\s*[{\[]",
+}
 _CODECS = {"json": "xgboost.jsontext", "ubj": "xgboost.ubjson"}
 
 # What Python raises on meeting a document whose parts are absent or of the wrong kind.
@@ -41,6 +48,9 @@ def load(path: str | os.PathLike[str]) -> Model:
     file = Path(path).expanduser()
     try:
         within_limit(file.stat().st_size, MAX_FILE_BYTES, "bytes")
+        if file.is_file():  # so that a vast file of something else is not read first
+            with file.open("rb") as opened:
+                _recognise(opened.read(_OPENING))
         return from_bytes(file.read_bytes())
     except ModelError as error:
         raise ModelError(f"cannot load {file}: {error}") from error.__cause__
@@ -75,14 +85,19 @@ def _write(model: Model, format: str) -> list[Any]:
 
 
 def _read(data: bytes) -> Model:
-    if data.startswith(container.MAGIC[:4]):
+    format = _recognise(data[:_OPENING])
+    if format == "hornbeam":
         return own.read(data)
     data = data.removeprefix(codecs.BOM_UTF8)
-    if re.match(rb"tree\r?\n", data):
+    if format == "lightgbm":
         return _module("lightgbm").read(data.decode())
-    if re.match(rb"\s*[{\[]", data):
-        format = "ubj" if re.match(rb"\{[iUIlL]", data) else "json"
-        return _module("xgboost.reading").read(_module(_CODECS[format]).decode(data))
+    return _module("xgboost.reading").read(_module(_CODECS[format]).decode(data))
+
+
+def _recognise(opening: bytes) -> str:
+    for format, pattern in _SIGNS.items():
+        if re.match(pattern, opening.removeprefix(codecs.BOM_UTF8)):
+            return format
     raise ModelError(
         "this is not a Hornbeam model, XGBoost's JSON or UBJSON, or LightGBM's text. Load a pickle "
         "or an old binary model with the library that made it, and save it in one of those"

@@ -16,7 +16,8 @@ from hornbeam.model.forest import Forest, _take_runs, starts_of
 _INT64_TYPE = 15  # XGBoost's number for the type of a feature's integer names
 _UNSIGNED_TYPES = {12: np.uint16, 14: np.uint32, 16: np.uint64}
 _CODE_LIMIT = 2**24
-_FEW = 4096  # listing this many codes for a feature or a split costs little
+_FEW = 4096  # naming this many codes for a feature costs little
+_MOST_LISTED = 2**26  # codes, in all the splits that are turned round
 
 
 def read_names(entry: Mapping[str, Any]) -> tuple[Any, ...]:
@@ -40,14 +41,15 @@ def recode(forest: Forest, schema: Schema) -> tuple[Forest, dict[str, Any]]:
     for feature, column in schema.columns.items():
         if column.kind != "category":
             continue
-        names[feature] = known = column.categories[: len(column.categories) - column.spare]
+        known = column.categories[: len(column.categories) - column.spare]
+        names[feature] = known + column.unused  # XGBoost refuses a frame that declares others
         if _values_are_codes(schema, feature):
             codes[feature] = np.array(known, np.int32)
-            names[feature] = range(max(known, default=0) + 1)
+            names[feature] = range(max(names[feature], default=0) + 1)
             needs_names |= schema.names is not None
         else:
             needs_names |= column.match != "code"
-            if column.match != "value":
+            if column.match != "value" or column.unused:
                 codes[feature] = np.arange(len(known), dtype=np.int32)
     block = _name_block(names if needs_names else {}, schema.width * needs_names)
     if codes and len(forest.categories):
@@ -61,7 +63,9 @@ def _values_are_codes(schema: Schema, feature: int) -> bool:
     if column.match != "value" or column.families - {"number"}:
         return False
     limit = _CODE_LIMIT if from_array else _FEW
-    fits = all(isinstance(value, int) and 0 <= value < limit for value in column.categories)
+    fits = all(
+        isinstance(value, int) and 0 <= value < limit for value in column.categories + column.unused
+    )
     if from_array and not fits:
         raise refusal(
             f"the categories of {schema.name(feature)!r} are not integers from 0 to {limit - 1:,}"
@@ -77,14 +81,17 @@ def _in_codes(
     nodes = np.flatnonzero(sizes > 0)
     features, turned = forest.feature[nodes], [nodes[:0]]
     is_kept, entries = np.ones(len(nodes), np.bool_), []  # an entry is node * _CODE_LIMIT + code
+    listing = 0
     for feature, known in codes.items():
         mine = nodes[features == feature]
         if columns[feature].spare:
             turns = forest.categories[forest.category_start[mine + 1] - 1] == len(known)
         else:
-            turns = ~forest.default_left[mine] & (len(known) <= _FEW)
+            turns = ~forest.default_left[mine]
         if not turns.any() and np.array_equal(known, np.arange(len(known))):
             continue
+        if (listing := listing + int(turns.sum()) * len(known)) > _MOST_LISTED:
+            raise refusal("it has too many categories to say where the unseen ones go")
         is_kept &= features != feature
         place, listed = _members(forest, mine[~turns])
         entries.append(mine[~turns][place] * _CODE_LIMIT + known[listed])

@@ -98,8 +98,8 @@ def _as_stored(
         "threshold": only(is_split, fields["split_conditions"].values),
         "left": left,
         "default_left": fields["default_left"].values != 0,
-        "gain": _statistic(trees, "loss_changes", 0.0),
-        "cover": _statistic(trees, "sum_hessian", 1.0),
+        "gain": _statistic(trees, "loss_changes"),
+        "cover": _statistic(trees, "sum_hessian"),
         "category_start": category_start,
         "categories": codes,
     }
@@ -145,14 +145,14 @@ def _as_forest(
     return arrange(Forest(**{**arrays, **widened}), trees.fields["right_children"].values)
 
 
-def _statistic(trees: Trees, name: str, otherwise: float) -> NDArray[np.float32]:
+def _statistic(trees: Trees, name: str) -> NDArray[np.float32]:
     """Before 3.2, trees with vector leaves kept no gains or covers."""
     values, start = trees.fields[name]
     has_them = np.diff(start) > 0
     require((np.diff(start) == trees.nodes)[has_them].all(), f"{name!r} has the wrong length")
     if has_them.all():
         return values
-    filled = np.full(trees.nodes.sum(), otherwise, np.float32)
+    filled = np.zeros(trees.nodes.sum(), np.float32)
     filled[np.repeat(has_them, trees.nodes)] = values
     return filled
 
@@ -161,7 +161,8 @@ def _leaf_values(trees: Trees, tree_output: NDArray[np.int32], outputs: int) -> 
     fields = trees.fields
     conditions = fields["split_conditions"].values
     if (trees.leaf_width == 1).all():
-        return conditions.astype(np.float64)[:, None]
+        # Before 3.0 a split by categories holds NaN.
+        return only(fields["left_children"].values == LEAF, conditions).astype(np.float64)[:, None]
     require(in_range(tree_output, 0, outputs), "a tree adds to an output that is not there")
     stored = fields["base_weights"].start
     require(
