@@ -57,7 +57,7 @@ class Grower:
         self._sorted = exact.sort_entries(pages[0].columns) if is_exact else None
         self._spaces: dict[bool, _Workspace] = {}
         self._routings: dict[tuple[int, int], margins.Routing] = {}
-        self._use(settings.always_wide)
+        self._use(settings.always_wide(pages[0].columns.cuts))
 
     def _use(self, is_wide: bool) -> None:
         if is_wide not in self._spaces:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from hornbeam.data.cuts import whole_weights
+from hornbeam.data.cuts import Cuts, whole_weights
 from hornbeam.data.schema import Schema
 from hornbeam.errors import DataError, ParameterError
 from hornbeam.params import Params
@@ -16,6 +16,8 @@ from hornbeam.runtime.spans import F64, I64, F64x2
 _LEAST_GAIN = 1e-6  # XGBoost's, for labels of unit scale or more
 # Up to this many rows, wide cells cost little, and make a weight the same as repeated rows.
 SMALL_DATA = 4096
+# Where every value has its own bin they cost little for longer, and give XGBoost's very trees.
+_FEW_VALUES, _MOST_ROWS_OF_FEW_VALUES = 230, 131_072
 # Weights whose mean is this many times their geometric mean leave the light rows too few bits.
 _MOST_WEIGHT_SKEW = 16
 
@@ -78,9 +80,10 @@ class Settings:
         by_depth = 2 ** min(self.params.max_depth or 40, 40)
         return min(self.params.max_leaves or by_depth, by_depth, self.weights.rows)
 
-    @property
-    def always_wide(self) -> bool:
-        return self.weights.rows <= SMALL_DATA or self.weights.is_skewed
+    def always_wide(self, cuts: Cuts) -> bool:
+        has_few_values = cuts.bins.max() <= min(_FEW_VALUES, 0.9 * self.params.max_bin)
+        most_rows = _MOST_ROWS_OF_FEW_VALUES if has_few_values else SMALL_DATA
+        return bool(self.weights.rows <= most_rows or self.weights.is_skewed)
 
 
 def resolve(

@@ -176,7 +176,7 @@ def make_growth(
         is_spread=is_spread,
         row_hessian=settings.row_hessian,
         whole_rows=weights.total / weights.typical,
-        always_wide=settings.always_wide,
+        always_wide=settings.always_wide(cuts),
         peaks=_integers(outputs, 2),
         moments=_integers(outputs, 2, 3),
         row_count=_integers(1),

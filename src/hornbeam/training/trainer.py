@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hornbeam.data.columns import Columns
-from hornbeam.data.cuts import Cuts
 from hornbeam.data.cutting import EVERY_VALUE
 from hornbeam.errors import DataError, ParameterError
 from hornbeam.grow.grower import Grower, unpaged
@@ -25,9 +24,11 @@ from hornbeam.runtime.team import Team, hire, thread_count
 from hornbeam.training import dropout
 from hornbeam.training.approx import Recutter, fine_bins
 from hornbeam.training.dataset import Dataset
+from hornbeam.training.resolution import finer_than_float32
 from hornbeam.training.sampling import RowSampler, samples_rows
 
 _CELLS_PER_THREAD = 4096  # with less data than this each, more threads only cost time
+_ANY_RATE = {"learning_rate": None}
 _FOR_ROWS, _FOR_DROPOUT = -1, -2
 
 
@@ -187,7 +188,7 @@ class Trainer:
         return unpaged(columns) if method == "exact" else data.page(columns, team)
 
     def set_params(self, params: Params) -> None:
-        if dataclasses.replace(params, learning_rate=self.params.learning_rate) == self.params:
+        if vars(params) | _ANY_RATE == vars(self.params) | _ANY_RATE:
             self.params = params
             return
         with hire(self._threads) as team:
@@ -289,20 +290,7 @@ class Trainer:
         new = self._record.forest(self._rounds_moved)
         forest = Forest.join([self._earlier, new])
         too_fine = set(self._start.finer_than_float32 if self._start else ())
-        if self.params.tree_method in ("auto", "hist"):
-            too_fine |= _finer_than_float32(forest, self._training.columns.cuts)
+        is_hist = self.params.tree_method in ("auto", "hist")
+        too_fine |= finer_than_float32(forest, self._training.columns.cuts, is_hist)
         schema, features = self._data.schema, tuple(sorted(too_fine))
         return Model(schema, forest, self._intercept, self.params, finer_than_float32=features)
-
-
-def _finer_than_float32(forest: Forest, cuts: Cuts) -> set[int]:
-    """The features with a split at a cut that float32 cannot tell from the cut before."""
-    with np.errstate(over="ignore"):
-        narrowed = cuts.values.astype(np.float32)
-    places = np.flatnonzero(narrowed[1:] == narrowed[:-1]) + 1
-    features = np.searchsorted(cuts.start, places, "right") - 1
-    return {
-        int(feature)
-        for feature in np.unique(features)
-        if np.isin(forest.threshold[forest.feature == feature], cuts.values[places]).any()
-    }

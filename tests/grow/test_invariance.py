@@ -1,0 +1,111 @@
+"""What must not change a model: threads, storage, the scale of a feature, how work is cut up."""
+
+import numpy as np
+import pytest
+from scipy import sparse
+
+from hornbeam.data.bundles import find_bundles
+from hornbeam.grow import grower, workspace
+from hornbeam.training import dataset
+from tests.support.fitting import assert_same_trees, fit, margins, mixed_data, trained
+
+SETTINGS = {
+    "defaults": {},
+    "deep": {"max_depth": 0, "min_child_weight": 6},
+    "best first": {"grow_policy": "lossguide", "max_leaves": 90, "max_depth": 0},
+    "exact": {"tree_method": "exact", "gamma": 1, "subsample": 0.8, "colsample_bynode": 0.7},
+    "approx": {"tree_method": "approx", "objective": "binary:logistic", "max_bin": 32},
+    "many bins": {"max_bin": 1500, "colsample_bytree": 0.6},
+    "uniform rows": {"subsample": 0.6, "colsample_bylevel": 0.7, "num_parallel_tree": 2},
+    "few columns": {"colsample_bynode": 0.3, "sampling_method": "poisson"},
+    "by gradient": {"subsample": 0.3, "sampling_method": "gradient_based"},
+    "goss": {"sampling_method": "goss", "min_child_samples": 5},
+    "dropout": {"rate_drop": 0.5, "one_drop": True},
+    "vector leaves": {
+        "objective": "multi:softprob",
+        "num_class": 5,
+        "multi_strategy": "multi_output_tree",
+    },
+}
+
+
+def problem(name, rows=9000, features=9):
+    X, y = mixed_data(rows, features=features)
+    if "objective" in SETTINGS[name]:
+        classes = SETTINGS[name].get("num_class", 2)
+        y = np.digitize(y, np.quantile(y, np.arange(1, classes) / classes))
+    return X, y
+
+
+@pytest.mark.parametrize("name", SETTINGS)
+def test_threads_change_nothing(name):
+    X, y = problem(name, 20_000, 40)
+    X[:, 5] = np.random.default_rng(0).integers(0, 300, len(X))
+    types = ["c" if feature == 5 else "q" for feature in range(40)]
+    one, *others = (fit(X, y, 3, None, types, nthread=n, **SETTINGS[name]) for n in (1, 2, 3, 8))
+    for other in others:
+        assert_same_trees(one, other)
+
+
+@pytest.mark.parametrize("name", SETTINGS)
+@pytest.mark.parametrize("rows", [700, 9000])
+def test_a_sparse_copy_gives_the_same_model(name, rows):
+    X, y = problem(name, rows)
+    weight = np.random.default_rng(2).choice([0, 0.3, 1, 2.5], rows)
+    dense = fit(X, y, 3, weight, **SETTINGS[name])
+    assert_same_trees(dense, fit(sparse.csc_array(X), y, 3, weight, **SETTINGS[name]))
+
+
+def test_sparse_and_dense_agree_where_cuts_come_from_a_sample():
+    X, y = mixed_data(80_000)
+    X[:, 5] = np.where(np.arange(len(X)) % 290 == 0, X[:, 0], 0)  # just too many values to fit
+    assert_same_trees(fit(X, y, 2), fit(sparse.csr_array(X), y, 2))
+
+
+@pytest.mark.parametrize("name", SETTINGS)
+def test_tracked_margins_are_the_models_predictions(name):
+    X, y = problem(name)
+    weight = np.arange(len(y)) % 7
+    trainer = trained(X, y, 4, weight, **SETTINGS[name])
+    np.testing.assert_allclose(trainer._training.margin.T, margins(trainer.model(), X), atol=1e-12)
+
+
+@pytest.mark.parametrize("method", ["hist", "approx", "exact"])
+def test_rescaling_a_feature_changes_no_training_prediction(method):
+    X, y = mixed_data(6000)
+    rescaled = X * [1e-40, 1e30, 3, 1, 7, 0.1] + [0, 0, 0, 1e3, 1e12, 0]
+    before, after = (margins(fit(data, y, tree_method=method), data) for data in (X, rescaled))
+    np.testing.assert_array_equal(before, after)
+
+
+def test_bundles_lose_nothing(monkeypatch):
+    X, y = mixed_data(20_000, features=12)
+    level = np.random.default_rng(0).integers(0, 50, len(y))
+    X, y = np.hstack([X, np.eye(50)[level]]), y + np.sin(level)
+    found = []
+    monkeypatch.setattr(dataset, "find_bundles", lambda *a: found.extend(find_bundles(*a)) or found)
+    bundled = fit(X, y, colsample_bytree=0.5)
+    assert max(len(bundle.features) for bundle in found) > 30
+    monkeypatch.setattr(dataset, "find_bundles", lambda *_: [])
+    assert_same_trees(bundled, fit(X, y, colsample_bytree=0.5))
+
+
+@pytest.mark.parametrize("name", ["deep", "best first", "exact"])
+def test_scarce_memory_changes_nothing(name, monkeypatch):
+    X, y = problem(name)
+    roomy = fit(X, y, 2, **SETTINGS[name])
+    monkeypatch.setattr(workspace, "_POOL_BYTES", 1)
+    monkeypatch.setattr(workspace, "_MOST_BATCH", 3)
+    monkeypatch.setattr(grower, "_FIRST_CAPACITY", 4)
+    assert_same_trees(roomy, fit(X, y, 2, **SETTINGS[name]))
+
+
+@pytest.mark.parametrize("method", ["hist", "approx", "exact"])
+@pytest.mark.parametrize("objective", ["reg:squarederror", "binary:logistic"])
+def test_an_integer_weight_is_repeated_rows(method, objective):
+    X, y = mixed_data(700)
+    y, weight = (y > 0) if "binary" in objective else y, np.arange(700) % 4
+    params = {"tree_method": method, "objective": objective, "max_bin": 32}
+    weighted = fit(X, y, 10, weight, **params)
+    repeated = fit(np.repeat(X, weight, axis=0), np.repeat(y, weight), 10, **params)
+    np.testing.assert_allclose(margins(weighted, X), margins(repeated, X), atol=1e-7)
