@@ -12,7 +12,7 @@ from hornbeam.runtime.jit import helper, task
 from hornbeam.runtime.spans import I32, I64, U8, clear, scratch, view_as
 from hornbeam.runtime.vectors import Vector
 
-LOOK_AHEAD = 32  # rows; the buffers of rows have this much slack
+LOOK_AHEAD = 64  # rows; the buffers of rows have this much slack
 
 
 @helper(inline=True)
@@ -21,11 +21,11 @@ def _add(raw: I64, cell: int, value: Vector, width: int) -> None:
 
 
 @helper(inline=True)
-def _add_bytes(raw: I64, record: U8, first: int, count: int, value: Vector, width: int) -> None:
-    """`count` is a constant, so this unrolls to a load and an addition per slot."""
-    cells, bins = raw[first * SLOT_CELLS * width :], record[first:]
-    for slot in range(count):
-        _add(cells[slot * SLOT_CELLS * width :], bins[slot], value, width)
+def _add_four(raw: I64, record: U8, first: int, value: Vector, width: int) -> None:
+    """One load for four bins: with fewer loads in flight, the processor reaches more rows ahead."""
+    cells, bins = raw[first * SLOT_CELLS * width :], view_as(record[first:], np.uint32)[0]
+    for slot in range(4):
+        _add(cells[slot * SLOT_CELLS * width :], bins >> 8 * slot & 255, value, width)
 
 
 @helper
@@ -59,20 +59,15 @@ def add_dense_rows(growth: Growth, item: int, thread: int, width: int) -> None:
         simd.prefetch(records, ahead * size)
         simd.prefetch(packed, ahead * width)
         record, value = records[row * size :], simd.load(packed, row * width, width)
-        if unrolled >= 8:
-            _add_bytes(raw, record, np.int64(0), np.int64(8), value, width)
-            if unrolled >= 16:
-                _add_bytes(raw, record, np.int64(8), np.int64(8), value, width)
-                if unrolled >= 24:
-                    _add_bytes(raw, record, np.int64(16), np.int64(8), value, width)
-                    if unrolled >= 32:
-                        _add_bytes(raw, record, np.int64(24), np.int64(8), value, width)
-        if unrolled & 4:
-            _add_bytes(raw, record, np.int64(unrolled & -8), np.int64(4), value, width)
-        if unrolled & 2:
-            _add_bytes(raw, record, np.int64(unrolled & -4), np.int64(2), value, width)
-        if unrolled & 1:
-            _add_bytes(raw, record, np.int64(unrolled & -2), np.int64(1), value, width)
+        for first in range(0, RECORD_BYTES, 4):  # a constant count, so this unrolls
+            if first + 4 > unrolled:
+                break
+            _add_four(raw, record, first, value, width)
+        rest, cells = record[unrolled & -4 :], raw[(unrolled & -4) * SLOT_CELLS * width :]
+        for slot in range(3):
+            if slot >= unrolled & 3:
+                break
+            _add(cells[slot * SLOT_CELLS * width :], rest[slot], value, width)
         if listed_count:
             for k in range(listed_bytes):
                 _add(raw, listed[k] * SLOT_CELLS + record[listed[k]], value, width)

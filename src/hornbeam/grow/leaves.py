@@ -11,7 +11,7 @@ from hornbeam.runtime.spans import F32, F64, I32, clear, view_as
 from hornbeam.runtime.system import atomic_add
 from hornbeam.runtime.team import run
 
-_SETTLE_ROWS = 8192
+_SETTLE_ROWS = 24_576
 
 
 @helper
@@ -35,7 +35,7 @@ def settle_rows(growth: Growth) -> None:
     """Blocks of rows small enough to stay in cache, but with a good few rows for each node."""
     rows, threads = growth.shard.page.columns.rows, growth.team.size
     blocks = min(rows // _SETTLE_ROWS, rows // (32 * growth.node_count))
-    growth.settle_blocks = max(blocks, min(threads, rows // 1024), 1)
+    growth.settle_blocks = max(blocks // threads * threads, min(threads, rows // 1024), 1)
     run(growth.team, growth.settle, growth, growth.settle_blocks)
 
 
@@ -63,6 +63,10 @@ def settle(growth: Growth, block: int, thread: int) -> None:
     weight = growth.weight[shard.offset if len(growth.weight) else 0 :]
     for row in range(first, stop if shard.stop[0] < count else first):
         leaf_of_row[row] = NONE
+    for output in range(growth.first_output, growth.first_output + growth.rule.outputs):
+        for row in range(shard.offset + first, shard.offset + stop, 16):
+            simd.prefetch(growth.gradient[output], row)
+            simd.prefetch(growth.hessian[output], row)
     for node in range(growth.node_count):
         if nodes.left[node] != NONE:
             continue
