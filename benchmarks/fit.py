@@ -145,7 +145,9 @@ def measure(name: str, options: Any) -> dict[str, Any]:
     libraries = dict.fromkeys(["hornbeam", baseline, *options.peers])
     models = {library: estimator(library, classes, params) for library in libraries}
     estimator("hornbeam", classes, params | {"n_estimators": 2}).fit(X, y)  # loads the kernels
-    fits = harness.interleaved({k: lambda m=m: m.fit(X, y) for k, m in models.items()}, options.repeats)
+    fits = harness.interleaved(
+        {k: lambda m=m: m.fit(X, y) for k, m in models.items()}, options.repeats
+    )
     jobs = {k: lambda m=m: predictions(m, X_test, classes) for k, m in models.items()}
     predicted = harness.interleaved(jobs, options.repeats + 2)
     ours = {"workload": name, "fit s": fits["hornbeam"].seconds}

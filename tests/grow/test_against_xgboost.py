@@ -11,7 +11,9 @@ xgboost = pytest.importorskip("xgboost")
 def assert_same_predictions(params, X, y, rows, weight=None, rounds=10):
     ours, theirs = (
         library.train(
-            params, library.DMatrix(X[:rows], y[:rows], weight=weight, enable_categorical=True), rounds
+            params,
+            library.DMatrix(X[:rows], y[:rows], weight=weight, enable_categorical=True),
+            rounds,
         ).predict(library.DMatrix(X, enable_categorical=True))
         for library in (hornbeam, xgboost)
     )

@@ -128,7 +128,7 @@ def test_areas_and_ndcg_of_long_queries(rows):
         metrics.ndcg_score(label, margin)
     )
     margin = margin.round(1)
-    signs = np.sign(margin.T - margin)[label.T > label]
+    signs = np.sign(margin.T - margin)[label < label.T]
     assert score("auc", {}, targets, margin) == pytest.approx(0.5 + signs.mean() / 2)
     clicks = label // 3
     whole = score("aucpr", {}, Targets(rows, clicks), margin)

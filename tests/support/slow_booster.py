@@ -1,4 +1,4 @@
-"""Gradient boosting written the slow and obvious way: every split is tried on the rows themselves."""
+"""Gradient boosting the slow and obvious way: every split is tried on the rows themselves."""
 
 import dataclasses
 import itertools
@@ -67,7 +67,9 @@ class SlowBooster:
 
     def weight_and_score(self, rows, node):
         G, H = self.g[rows].sum(axis=0), self.h[rows].sum(axis=0) + self.reg_lambda
-        w = np.clip(-np.sign(G) * np.maximum(abs(G) - self.reg_alpha, 0) / H, node.lower, node.upper)
+        w = np.clip(
+            -np.sign(G) * np.maximum(abs(G) - self.reg_alpha, 0) / H, node.lower, node.upper
+        )
         return w, -(2 * G * w + H * w**2 + 2 * self.reg_alpha * abs(w)).sum()
 
     def candidates(self, node, feature):
@@ -111,7 +113,9 @@ class SlowBooster:
                     continue
                 if min(self.h[s].sum(axis=0).mean() for s in sides) < self.min_child_weight:
                     continue
-                (wl, left_score), (wr, right_score) = (self.weight_and_score(s, node) for s in sides)
+                (wl, left_score), (wr, right_score) = (
+                    self.weight_and_score(s, node) for s in sides
+                )
                 gain = left_score + right_score - own_score
                 is_ordered = (self.direction(feature) * (wr - wl) >= 0).all()
                 if is_ordered and gain >= least and gain > max(node.gain, 0) * (1 + 1e-7):

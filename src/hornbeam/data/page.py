@@ -62,9 +62,14 @@ class Page(Struct):
     row_cells: I32
 
 
-def make_page(columns: Columns, bundles: Sequence[Bundle], team: Team) -> Page:
-    """The layout depends only on the cuts and the bundles, unless the page is sparse."""
-    return _sparse_page(columns) if columns.is_sparse else _dense_page(columns, bundles, team)
+def make_page(
+    columns: Columns, bundles: Sequence[Bundle], team: Team, entries_per_row: int | None = None
+) -> Page:
+    """Pages have the same layout if they have the same cuts and no bundles, and, if sparse, are
+    given the same `entries_per_row`."""
+    if columns.is_sparse:
+        return _sparse_page(columns, entries_per_row)
+    return _dense_page(columns, bundles, team)
 
 
 def _padded(bins: NDArray[Any]) -> NDArray[Any]:
@@ -113,13 +118,13 @@ def _dense_layout(tiles: list[list[_Slot]], bins: I64) -> Layout:
                 places.append((slot.features[0], start, number, NO_DEFAULT))
                 free += cells[slot.features[0]] * (number >= byte_slots[index])
                 continue
-            for feature, member_bins in zip(slot.features, slot.bundle.bins, strict=True):
+            for member, member_bins in zip(slot.features, slot.bundle.bins, strict=True):
                 default = int(np.bincount(member_bins).argmax())
                 codes = np.flatnonzero(member_bins != default)
                 unfold.append(np.array([start + codes, free + member_bins[codes]]))
                 unfold_counts[index] += len(codes)
-                places.append((feature, free, number, default))
-                free += cells[feature]
+                places.append((member, free, number, default))
+                free += cells[member]
         raw_cells = max(raw_cells, free)
     feature, raw_start, slot_number, default_bin = (
         np.array(places, np.int64).reshape(-1, 4).T.copy()
@@ -162,7 +167,9 @@ def _dense_page(columns: Columns, bundles: Sequence[Bundle], team: Team) -> Page
     for bundle in bundles:
         alone[bundle.features] = False
     slots = [_Slot(bundle.features, bundle.codes, bundle) for bundle in bundles]
-    singles = [_Slot([feature], columns.bins(feature)) for feature in np.flatnonzero(alone)]
+    singles = [
+        _Slot([feature], columns.bins(feature)) for feature in np.flatnonzero(alone).tolist()
+    ]
     tiles = _share_out(slots + sorted(singles, key=lambda slot: slot.values.itemsize))
     layout = _dense_layout(tiles, bins)
     record_start = _starts((layout.record_bytes * columns.rows + 63) // 64 * 64)
@@ -209,12 +216,15 @@ def _transpose(page: Page, block: int, thread: int) -> None:
                 wide[row * (size >> 1)] = wide_values[row]
 
 
-def _sparse_layout(columns: Columns) -> Layout:
+def _sparse_layout(columns: Columns, entries_per_row: int | None) -> Layout:
     bins = columns.cuts.bins
-    feature = np.flatnonzero((bins > 1) & (np.diff(columns.start) > 0))
+    may_vary = bins > 1
+    if entries_per_row is None:
+        may_vary &= np.diff(columns.start) > 0
+        entries_per_row = len(columns.entry_row) // max(1, columns.rows)
+    feature = np.flatnonzero(may_vary)
     cell_start = _starts(_padded(bins[feature]))
     # Every tile walks the rows, so it must have a few entries in each to be worth having.
-    entries_per_row = len(columns.entry_row) // max(1, columns.rows)
     tiles = max(1, min(cell_start[-1] // _SPARSE_TILE_CELLS, max(2, entries_per_row // 4)))
     tile_start = np.unique(np.searchsorted(cell_start, np.linspace(0, cell_start[-1], tiles + 1)))
     first_cells = cell_start[tile_start]
@@ -231,8 +241,8 @@ def _sparse_layout(columns: Columns) -> Layout:
     )
 
 
-def _sparse_page(columns: Columns) -> Page:
-    layout = _sparse_layout(columns)
+def _sparse_page(columns: Columns, entries_per_row: int | None) -> Page:
+    layout = _sparse_layout(columns, entries_per_row)
     page = Page(
         columns=columns,
         layout=layout,

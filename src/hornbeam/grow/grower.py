@@ -1,23 +1,37 @@
 """The grower as the trainer sees it: gradients in, one tree at a time out."""
 
 import dataclasses
-from collections.abc import Sequence
+import functools
+from typing import NamedTuple
 
 import numpy as np
 
+from hornbeam.data.blocks import Allocate, Blocks
 from hornbeam.data.columns import Columns
 from hornbeam.data.page import Layout, Page
 from hornbeam.errors import DataError
-from hornbeam.grow import exact, features, leaves, loop, margins, workspace
+from hornbeam.grow import exact, features, leaves, loop, margins, spread, workspace
 from hornbeam.grow.record import Record
 from hornbeam.grow.settings import Settings
 from hornbeam.grow.state import GROWN, NOT_FINITE, OTHER_PRECISION, Growth, Shard
 from hornbeam.objectives.base import LeafFit
-from hornbeam.runtime.spans import F64, F32x2, F64x2, aligned, round_up
+from hornbeam.runtime.collective import Collective
+from hornbeam.runtime.spans import F64, I32, F32x2, F64x2, round_up
+from hornbeam.runtime.structs import Struct
+from hornbeam.runtime.system import PythonTask
 from hornbeam.runtime.team import Team
 
 _FIRST_CAPACITY = 8192  # nodes; a tree that needs more is grown again with more
-_NO_WEIGHTS = np.zeros(0)
+_NO_WEIGHTS, _NO_LEAVES = np.zeros(0), np.zeros(0, np.int32)
+
+
+class RowState(NamedTuple):
+    """Arrays of (outputs, rows), and the way to get more like them."""
+
+    gradient: F32x2
+    hessian: F32x2
+    margin: F64x2
+    allocate: Allocate
 
 
 def unpaged(columns: Columns) -> Page:
@@ -30,78 +44,94 @@ def unpaged(columns: Columns) -> Page:
 
 @dataclasses.dataclass
 class _Workspace:
-    """A `Growth` for one precision, and the states that refer to it."""
+    """A `Growth` for one precision, and what must live as long as it does."""
 
     growth: Growth
     shards: list[Shard]
+    leaf: I32
+    routing: margins.Routing
     choice: features.FeatureChoice | None = None
-    exact: "exact.ExactSearch | None" = None
+    search: Struct | None = None
+    visitor: PythonTask | None = None
 
 
 class Grower:
     def __init__(
         self,
         settings: Settings,
-        pages: Sequence[Page],
-        gradient: F32x2,
-        hessian: F32x2,
-        margin: F64x2,
+        blocks: Blocks,
+        state: RowState,
+        record: Record,
         threads: int,
+        collective: Collective,
     ) -> None:
-        self._settings, self._pages, self._threads = settings, pages, threads
-        self._per_row = {"gradient": gradient, "hessian": hessian, "margin": margin}
-        self._rows = [aligned(workspace.row_buffer_shape(page), np.int32) for page in pages]
+        self._settings, self._blocks, self._state = settings, blocks, state
+        self._record, self._threads, self._collective = record, threads, collective
+        self._is_spread = type(blocks) is not Blocks or len(blocks.rows) * collective.size > 1
+        self._page = next(blocks.pages())
+        self._rows = workspace.row_buffers(blocks.rows, state.allocate)
         # Parting ahead of turn can make twice the nodes that the tree keeps.
         self._capacity = min(4 * settings.max_leaves + 2, _FIRST_CAPACITY)
         is_exact = settings.params.tree_method == "exact"
-        self._sorted = exact.sort_entries(pages[0].columns) if is_exact else None
+        self._sorted = exact.sort_entries(self._page.columns) if is_exact else None
         self._spaces: dict[bool, _Workspace] = {}
-        self._routings: dict[tuple[int, int], margins.Routing] = {}
-        self._use(settings.always_wide(pages[0].columns.cuts))
+        self._use(settings.always_wide(blocks.cuts))
 
     def _use(self, is_wide: bool) -> None:
         if is_wide not in self._spaces:
             self._spaces[is_wide] = self._allocate(is_wide)
         self._space = self._spaces[is_wide]
-        self._routings.clear()
 
     def _allocate(self, is_wide: bool) -> _Workspace:
-        settings, params, threads = self._settings, self._settings.params, self._threads
-        growth = workspace.make_growth(
-            settings, self._pages, is_wide, self._capacity, threads, False
+        settings, state, threads, page = self._settings, self._state, self._threads, self._page
+        # Every worker must plan alike, whatever its own rows are like.
+        updates = float(self._collective.max(np.array([float(page.updates_per_row)]))[0])
+        shape = workspace.Shape(page, updates, max(self._blocks.rows), threads, self._is_spread)
+        growth = workspace.make_growth(settings, shape, is_wide, self._capacity)
+        growth.gradient, growth.hessian, growth.margin = state[:3]
+        rows = state.margin.shape[1]
+        packed = state.allocate(
+            (round_up(growth.rule.lanes, growth.lanes_at_a_time) * rows,), np.int64
         )
-        for name, values in self._per_row.items():
-            setattr(growth, name, values)
-        lanes = round_up(growth.rule.lanes, growth.lanes_at_a_time)
-        packed = aligned(lanes * growth.margin.shape[1], np.int64)
-        space = _Workspace(
-            growth, workspace.make_shards(self._pages, self._rows, packed, growth, 0)
-        )
-        growth.shard, growth.weight, growth.weight_scale = space.shards[0], _NO_WEIGHTS, 1.0
-        if params.colsample_bytree < 1 or workspace.varies_by_node(settings):
+        shards = workspace.make_shards(self._blocks, self._rows, packed, growth)
+        shards[0].page = page
+        growth.shard, growth.weight, growth.weight_scale = shards[0], _NO_WEIGHTS, 1.0
+        routing = margins.Routing(growth=growth, record=self._record)
+        space = _Workspace(growth, shards, packed.view(np.int32)[:rows], routing)
+        if settings.params.colsample_bytree < 1 or workspace.varies_by_node(settings):
             space.choice = features.make_choice(growth, settings, threads)
-        if workspace.varies_by_node(settings) and space.choice:
-            growth.choose_features = features.choose_features.address()
-            growth.feature_state = space.choice.address
+            if workspace.varies_by_node(settings):
+                growth.choose_features = features.choose_features.address()
+                growth.feature_state = space.choice.address
         if self._sorted:
-            space.exact = exact.make_search(growth, self._sorted, threads)
-            growth.search, growth.search_state = exact.search.address(), space.exact.address
+            space.search = exact.make_search(growth, self._sorted, threads)
+            growth.search, growth.search_state = exact.search.address(), space.search.address
+        if self._is_spread:
+            where = (growth.visit, shards, self._blocks, self._collective)
+            space.visitor = PythonTask(functools.partial(spread.visit_all, growth, *where))
+            growth.visit = space.visitor.address
         return space
 
     def grow(self, team: Team, output: int, key: int, weight: F64 | None) -> None:
         """Grow a tree for the outputs from `output` on. It stays in hand until the next."""
+        weight = _NO_WEIGHTS if weight is None else weight
         while True:
-            growth = self._space.growth
+            space, growth = self._space, self._space.growth
             if vars(growth).get("team") is not team:
                 growth.team = team
-            if growth.weight is not (_NO_WEIGHTS if weight is None else weight):
-                growth.weight = _NO_WEIGHTS if weight is None else weight
-                exponent = 0 if weight is None else np.frexp(self._settings.weights.largest)[1]
-                growth.weight_scale = 2.0 ** -int(exponent)
+            if growth.weight is not weight:
+                exponent = (
+                    0 if weight is _NO_WEIGHTS else np.frexp(self._settings.weights.largest)[1]
+                )
+                growth.weight, growth.weight_scale = weight, 2.0 ** -int(exponent)
             growth.first_output, growth.key = output, key
-            if self._space.choice:
-                features.draw_for_tree.unchecked(self._space.choice)
-            status = loop.grow.unchecked(growth)
+            if space.choice:
+                features.draw_for_tree.unchecked(space.choice)
+            if space.visitor:
+                with space.visitor.raising():
+                    status = loop.grow.unchecked(growth)
+            else:
+                status = loop.grow.unchecked(growth)
             if status == GROWN:
                 return
             self._recover(status)
@@ -125,41 +155,31 @@ class Grower:
         growth = self._space.growth
         count = growth.leaf_count
         for column in range(growth.rule.outputs):
-            fitted = fit(team, growth.first_output + column, growth.shard.leaf, count)
+            fitted = fit(team, growth.first_output + column, self._space.leaf, count)
             growth.leaf_values[:count, column] = fitted
         leaves.adopt_leaf_values.unchecked(growth)
 
-    def keep(self, team: Team, record: Record, rate: float, bins: Sequence[Columns]) -> None:
+    def keep(self, team: Team, rate: float, binned: Blocks) -> None:
         """Record the tree in hand, and add it to the training margins.
 
-        Rows that it did not see are looked up in `bins`, which has an entry for each page.
+        Rows that it did not see are looked up in `binned`.
         """
-        growth = self._space.growth
-        record.add(growth, growth.first_output, rate)
-        for shard, columns in zip(self._space.shards, bins, strict=True):
-            team.run(margins.add_to_seen, growth, -(-columns.rows // margins.SEEN_BLOCK))
-            if shard.stop[0] < columns.rows:
-                self.route(team, record, columns, growth.margin, shard.offset, unseen_only=True)
+        growth, shards = self._space.growth, self._space.shards
+        self._record.add(growth, growth.first_output, rate)
+        saw_all = True
+        for shard in shards:
+            if growth.shard is not shard:
+                growth.shard = shard
+            team.run(margins.add_to_seen, growth, -(-shard.count // margins.SEEN_BLOCK))
+            saw_all &= shard.stop[0] == shard.count
+        if not saw_all:
+            self.route(team, binned, growth.margin, self._space.leaf)
 
-    def route(
-        self,
-        team: Team,
-        record: Record,
-        columns: Columns,
-        margin: F64x2,
-        offset: int = 0,
-        unseen_only: bool = False,
-    ) -> None:
-        """Add the recorded tree to the margins of other rows."""
-        key = (id(columns), id(margin))
-        if key not in self._routings:
-            growth = self._space.growth
-            self._routings[key] = margins.Routing(
-                growth=growth,
-                record=record,
-                columns=columns,
-                margin=margin,
-                offset=offset,
-                unseen_only=unseen_only,
-            )
-        team.run(margins.route, self._routings[key], -(-columns.rows // margins.ROUTE_BLOCK))
+    def route(self, team: Team, binned: Blocks, margin: F64x2, leaf: I32 | None = None) -> None:
+        """Add the recorded tree to the margins of rows: all, or those that have no `leaf`."""
+        routing, offset = self._space.routing, 0
+        routing.margin, routing.leaf = margin, _NO_LEAVES if leaf is None else leaf
+        for columns in binned.columns():
+            routing.columns, routing.offset = columns, offset
+            team.run(margins.route, routing, -(-columns.rows // margins.ROUTE_BLOCK))
+            offset += columns.rows

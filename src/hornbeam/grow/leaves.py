@@ -33,7 +33,7 @@ def number_leaves(growth: Growth) -> None:
 @helper
 def settle_rows(growth: Growth) -> None:
     """Blocks of rows small enough to stay in cache, but with a good few rows for each node."""
-    rows, threads = growth.shard.page.columns.rows, growth.team.size
+    rows, threads = growth.shard.count, growth.team.size
     blocks = min(rows // _SETTLE_ROWS, rows // (32 * growth.node_count))
     growth.settle_blocks = max(blocks // threads * threads, min(threads, rows // 1024), 1)
     run(growth.team, growth.settle, growth, growth.settle_blocks)
@@ -57,7 +57,7 @@ def _fine_sum(values: F32, weight: F64, rows: I32, scale: float) -> int:
 
 @task
 def settle(growth: Growth, block: int, thread: int) -> None:
-    shard, nodes, count = growth.shard, growth.nodes, growth.shard.page.columns.rows
+    shard, nodes, count = growth.shard, growth.nodes, growth.shard.count
     first, stop = count * block // growth.settle_blocks, count * (block + 1) // growth.settle_blocks
     leaf_of_row = shard.leaf
     weight = growth.weight[shard.offset if len(growth.weight) else 0 :]

@@ -25,8 +25,8 @@ def add_to_seen(growth: Growth, block: int, thread: int) -> None:
     """For the shard's rows that the tree saw, whose leaves are known."""
     shard, values = growth.shard, growth.leaf_values
     first = block * SEEN_BLOCK
-    leaves = shard.leaf[first : min(first + SEEN_BLOCK, shard.page.columns.rows)]
-    saw_all = shard.stop[0] == shard.page.columns.rows and values.shape[1] == 1
+    leaves = shard.leaf[first : min(first + SEEN_BLOCK, shard.count)]
+    saw_all = shard.stop[0] == shard.count and values.shape[1] == 1
     whole = len(leaves) & -8 if saw_all else 0
     for output in range(values.shape[1]):
         margin = growth.margin[growth.first_output + output][shard.offset + first :]
@@ -45,7 +45,7 @@ class Routing(Struct):
     columns: Columns
     margin: F64x2
     offset: int  # of the first row, in `margin`
-    unseen_only: bool  # of the shard's rows
+    leaf: I32  # if not empty, only rows that have no leaf here are sent
 
 
 @task
@@ -56,7 +56,7 @@ def route(state: Routing, block: int, thread: int) -> None:
     count = 0
     for row in range(block * ROUTE_BLOCK, min((block + 1) * ROUTE_BLOCK, columns.rows)):
         halves[count] = row
-        count += not state.unseen_only or state.growth.shard.leaf[row] == NONE
+        count += len(state.leaf) == 0 or state.leaf[state.offset + row] == NONE
     waiting = _push(stack, 0, 0, 0, count)
     while waiting:
         waiting -= 3

@@ -5,7 +5,10 @@ integers relative to those; round. The scale lets all rows add up without overfl
 leave a typical row about 31 - log2(rows) bits, so they are used only while that is enough.
 """
 
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 
 from hornbeam.grow.gain import gradient_lane, hessian_lane
 from hornbeam.grow.state import GROWN, NONE, NOT_FINITE, OTHER_PRECISION, Growth
@@ -30,13 +33,13 @@ _MOST_SKEW = 64.0
 
 @helper
 def block_count(growth: Growth) -> int:
-    return (growth.shard.page.columns.rows + BLOCK - 1) // BLOCK
+    return (growth.shard.count + BLOCK - 1) // BLOCK
 
 
 @helper
-def _block_of(growth: Growth, values: F32 | F64, block: int) -> F32 | F64:
+def _block_of(growth: Growth, values: NDArray[Any], block: int) -> NDArray[Any]:
     shard = growth.shard
-    stop = min(shard.page.columns.rows, (block + 1) * BLOCK)
+    stop = min(shard.count, (block + 1) * BLOCK)
     return values[shard.offset + block * BLOCK : shard.offset + stop] if len(values) else values
 
 
@@ -67,7 +70,7 @@ def find_peaks(growth: Growth, block: int, thread: int) -> None:
                 peak = simd.maximum(peak, simd.reinterpret(size, np.int32))
             if simd.largest(peak) > growth.peaks[output, order]:
                 atomic_max(growth.peaks[output], order, simd.largest(peak))
-    used = 0 if len(weight) else min(BLOCK, growth.shard.page.columns.rows - block * BLOCK)
+    used = 0 if len(weight) else min(BLOCK, growth.shard.count - block * BLOCK)
     for i in range(len(weight)):
         used += weight[i] > 0
     growth.shard.block_counts[block] = used
@@ -213,7 +216,7 @@ def quantize(growth: Growth, block: int, thread: int, is_wide: int) -> None:
     rule, shard, first = growth.rule, growth.shard, block * BLOCK
     weight, stop = (
         _block_of(growth, growth.weight, block),
-        min(shard.page.columns.rows, first + BLOCK),
+        min(shard.count, first + BLOCK),
     )
     for output in range(rule.outputs):
         if is_wide == 1:

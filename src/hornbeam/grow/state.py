@@ -106,6 +106,7 @@ class Shard(Struct):
     """A page, and where its rows are in the tree."""
 
     page: Page
+    count: int  # of rows
     offset: int  # of its first row among this worker's rows
     first_row: int  # among all rows
     packed: I64x2  # (lane groups, rows * lanes at a time): each row as a cell

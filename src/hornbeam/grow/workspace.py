@@ -1,10 +1,11 @@
 """Allocating a `Growth`, and binding the variants of the tasks that its settings need."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from hornbeam.data.blocks import Allocate, Blocks
 from hornbeam.data.page import CELL_GROUP, Page
 from hornbeam.grow import accumulate, frontier, histogram, leaves, loop, partition, quantize, scan
 from hornbeam.grow.settings import Settings
@@ -17,6 +18,16 @@ _MOST_BATCH = 1024
 _BEST_FIRST_BATCH = 16
 # Building both children from few features beats building one from all, and subtracting.
 _DIRECT_BELOW_SHARE = 0.35
+
+
+class Shape(NamedTuple):
+    """What sizes the memory."""
+
+    page: Page  # any of them
+    updates_per_row: float
+    most_rows: int  # in a page
+    threads: int
+    is_spread: bool
 
 
 def lanes_at_a_time(lanes: int) -> int:
@@ -91,33 +102,31 @@ def _make_plan(batch: int, tiles: int, groups: int, rows: int, threads: int) -> 
     )
 
 
-def row_buffer_shape(page: Page) -> tuple[int, int]:
-    return 2, round_up(page.columns.rows + accumulate.LOOK_AHEAD, 16)
+def row_buffers(rows: Sequence[int], allocate: Allocate) -> list[I32x2]:
+    sizes = [2 * round_up(count + accumulate.LOOK_AHEAD, 16) for count in rows]
+    parts = np.split(allocate((sum(sizes),), np.int32), np.cumsum(sizes)[:-1])
+    return [part.reshape(2, -1) for part in parts]
 
 
-def make_shards(
-    pages: Sequence[Page], rows: Sequence[I32x2], packed: I64, growth: Growth, first_row: int
-) -> list[Shard]:
+def make_shards(blocks: Blocks, rows: Sequence[I32x2], packed: I64, growth: Growth) -> list[Shard]:
     """`packed` has room for every lane of every row."""
-    shards, offset, width = [], 0, growth.lanes_at_a_time
-    lanes, capacity = round_up(growth.rule.lanes, width), len(growth.nodes.parent)
-    for page, buffer in zip(pages, rows, strict=True):
-        count = page.columns.rows
-        own = packed[offset * lanes : (offset + count) * lanes]
-        shard = Shard(
-            page=page,
+    width, capacity = growth.lanes_at_a_time, len(growth.nodes.parent)
+    lanes = round_up(growth.rule.lanes, width)
+    places = zip(blocks.rows, blocks.offsets(), blocks.first_rows, rows, strict=True)
+    return [
+        Shard(
+            count=count,
             offset=offset,
-            first_row=first_row + offset,
-            packed=own.reshape(lanes // width, count * width),
+            first_row=first_row,
+            packed=packed[offset * lanes :][: count * lanes].reshape(lanes // width, count * width),
             leaf=packed.view(np.int32)[offset : offset + count],
             rows=buffer,
             start=_integers(capacity),
             stop=_integers(capacity),
             block_counts=_integers(count // quantize.BLOCK + 2),
         )
-        shards.append(shard)
-        offset += count
-    return shards
+        for count, offset, first_row, buffer in places
+    ]
 
 
 def varies_by_node(settings: Settings) -> bool:
@@ -130,10 +139,9 @@ def _is_best_first(settings: Settings) -> bool:
     return settings.params.grow_policy == "lossguide" and settings.params.max_leaves > 0
 
 
-def _pool_and_batch(
-    settings: Settings, page: Page, lanes: int, threads: int, is_spread: bool
-) -> tuple[int, int]:
+def _pool_and_batch(settings: Settings, shape: Shape, lanes: int) -> tuple[int, int]:
     """How many histograms to keep, and how many nodes to split at once."""
+    page, threads, is_spread = shape.page, shape.threads, shape.is_spread
     cells, features = int(page.layout.cell_start[-1]), len(settings.monotone)
     per_node = features * varies_by_node(settings) + 16 * lanes * len(page.layout.tile_start)
     batch = min(_MOST_BATCH, settings.max_leaves // 2 + 1, _BATCH_BYTES // (2 * per_node) + 1)
@@ -146,23 +154,17 @@ def _pool_and_batch(
     return min(affordable, settings.max_leaves + 2 * batch), batch
 
 
-def make_growth(
-    settings: Settings,
-    pages: Sequence[Page],
-    is_wide: bool,
-    capacity: int,
-    threads: int,
-    is_spread: bool,
-) -> Growth:
+def make_growth(settings: Settings, shape: Shape, is_wide: bool, capacity: int) -> Growth:
     """All but the team, the shard and the per-row arrays."""
-    params, weights, page = settings.params, settings.weights, pages[0]
+    params, weights = settings.params, settings.weights
+    page, updates_per_row, most_rows, threads, is_spread = shape
     rule, cuts, layout = make_rule(settings, is_wide), page.columns.cuts, page.layout
     features, outputs, width = len(cuts.bins), rule.outputs, lanes_at_a_time(rule.lanes)
     category_counts = np.where(cuts.categorical, cuts.bins - 1, 0)
     most_categories = int(category_counts.max())
-    histograms, batch = _pool_and_batch(settings, page, rule.lanes, threads, is_spread)
+    histograms, batch = _pool_and_batch(settings, shape, rule.lanes)
     cells, tiles = int(layout.cell_start[-1]), len(layout.tile_start) - 1
-    most_rows, leaf_room = max(page.columns.rows for page in pages), capacity // 2 + 1
+    leaf_room = capacity // 2 + 1
     is_rare = category_counts * 2 * params.cat_smooth > weights.total / weights.typical
     is_smoothed = is_rare | (category_counts > params.max_cat_threshold)
     node_share = params.colsample_bylevel * params.colsample_bynode
@@ -188,8 +190,7 @@ def make_growth(
         pool=aligned((histograms, rule.lanes, cells), np.int64),
         free=_integers(histograms),
         reserve=2 * batch * is_spread,
-        rows_per_histogram=cells
-        / max(1.0, page.updates_per_row * (8 if page.columns.is_sparse else 1)),
+        rows_per_histogram=cells / max(1.0, updates_per_row * (8 if page.columns.is_sparse else 1)),
         lanes_at_a_time=width,
         built=np.ones(features, np.bool_),
         allowed=np.ones((2 * batch if varies_by_node(settings) else 1, features), np.uint8),

@@ -48,7 +48,7 @@ class Recutter:
             coarse.absent_bin = fine.absent_bin * is_fixed
         else:
             coarse = empty_columns(cuts, fine.rows)
-            for feature in np.flatnonzero(is_fixed):
+            for feature in np.flatnonzero(is_fixed).tolist():
                 coarse.bins(feature)[:] = fine.bins(feature)
         room = (team.size, int(fine.cuts.bins.max()) + 16)
         self._state = _Recut(
@@ -71,7 +71,7 @@ class Recutter:
             return
         self._last = mass
         state.weights = whole_weights(np.where((mass > 0) & (mass < np.inf), mass, 0))
-        state.total = state.weights.sum()
+        state.total = int(state.weights.sum())
         team.run(_recut_feature, state, len(state.features))
         fill_page(self.page, team)
 

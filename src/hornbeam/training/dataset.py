@@ -2,9 +2,12 @@
 
 import dataclasses
 import functools
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from hornbeam.data.blocks import Blocks
 from hornbeam.data.bundles import find_bundles
 from hornbeam.data.columns import Columns, bin_table
 from hornbeam.data.cuts import Cuts
@@ -13,7 +16,9 @@ from hornbeam.data.page import Page, make_page
 from hornbeam.data.schema import Schema
 from hornbeam.data.table import Table
 from hornbeam.data.targets import Targets
-from hornbeam.runtime.spans import F64, I64
+from hornbeam.model import Forest
+from hornbeam.predict import add_margins
+from hornbeam.runtime.spans import F64, I64, F64x2, aligned
 from hornbeam.runtime.team import Team, hire, thread_count
 
 
@@ -29,6 +34,11 @@ class _Kept:
 
 
 class Dataset:
+    """Rows in one table in memory. Data in pieces overrides `weighted_cuts`, `blocks`, `allocate`
+    and `add_forest`, which with `schema` and `targets` are all that the trainer asks of it."""
+
+    is_whole = True
+
     def __init__(
         self, schema: Schema, table: Table | None, targets: Targets, ref: "Dataset | None" = None
     ) -> None:
@@ -89,12 +99,22 @@ class Dataset:
                 return whole.columns(cuts, team).take(rows)
         return bin_table(self.table, cuts, team)
 
-    def page(self, columns: Columns, team: Team) -> Page:
-        page = self._kept.page
-        if page is None or page.columns is not columns:
+    def blocks(self, cuts: Cuts, team: Team, with_pages: bool) -> Blocks:
+        columns, kept = self.columns(cuts, team), self._kept
+        if not with_pages:
+            return Blocks([columns])
+        if kept.page is None or kept.page.columns is not columns:
             bundles = [] if columns.is_sparse else find_bundles(columns, team)
-            self._kept.page = page = make_page(columns, bundles, team)
-        return page
+            kept.page = make_page(columns, bundles, team)
+        return Blocks([columns], [kept.page])
+
+    def allocate(self, shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
+        """Zeros, for state that has an entry per row."""
+        return aligned(shape, dtype)
+
+    def add_forest(self, forest: Forest, margin: F64x2, team: Team) -> None:
+        """Add any trees, whatever cuts they were grown on, to margins of (outputs, rows)."""
+        add_margins(forest, self.table, margin, team)
 
     def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"_kept": _Kept()}

@@ -14,7 +14,9 @@ def finer_than_float32(forest: Forest, cuts: Cuts, splits_at_cuts: bool) -> set[
     with np.errstate(over="ignore"):
         narrowed = cuts.values.astype(np.float32)
     places = np.flatnonzero(narrowed[1:] == narrowed[:-1]) + 1
-    features, counts = np.unique(np.searchsorted(cuts.start, places, "right") - 1, return_counts=True)
+    features, counts = np.unique(
+        np.searchsorted(cuts.start, places, "right") - 1, return_counts=True
+    )
     if not splits_at_cuts:
         telling = features[counts > _TELLING_SHARE * (cuts.bins[features] - 1)]
         return set(np.intersect1d(telling, forest.feature).tolist())

@@ -8,6 +8,8 @@ import math
 
 import numpy as np
 
+from hornbeam.data.blocks import Blocks
+from hornbeam.grow.grower import RowState
 from hornbeam.params import Params
 from hornbeam.runtime import simd
 from hornbeam.runtime.collective import Collective
@@ -33,7 +35,7 @@ class _Draw(Struct):
     hessian_share: float
     given: F64  # weights, or empty
     drawn: F64
-    first_row: int
+    pieces: I64x2  # start, stop, and what turns an index here into the number among all rows
     key: int
     counts: I64x2  # (threads, classes)
     chance: F64  # per class; or the chance of more than 0, 1, 2, ... copies
@@ -47,10 +49,9 @@ class RowSampler:
     def __init__(
         self,
         params: Params,
-        gradient: F32x2,
-        hessian: F32x2,
+        state: RowState,
         outputs: int,
-        first_row: int,
+        blocks: Blocks,
         threads: int,
         collective: Collective,
     ) -> None:
@@ -60,13 +61,19 @@ class RowSampler:
         if params.sampling_method == "poisson":
             exactly = [rate**k / math.factorial(k) * math.exp(-rate) for k in range(_MOST_REPEATS)]
             chance = [more for more in 1 - np.cumsum(exactly) if more > 1e-9]
+        places = zip(blocks.offsets(), blocks.rows, blocks.first_rows, strict=True)
+        pieces = [
+            (offset + at, offset + min(at + _BLOCK, rows), first_row - offset)
+            for offset, rows, first_row in places
+            for at in range(0, rows, _BLOCK)
+        ]
         self._draw = _Draw(
-            gradient=gradient,
-            hessian=hessian,
+            gradient=state.gradient,
+            hessian=state.hessian,
             outputs=outputs,
             hessian_share=_HESSIAN_SHARE * (params.sampling_method != "goss"),
-            drawn=np.empty(gradient.shape[1]),
-            first_row=first_row,
+            drawn=state.allocate(state.margin.shape[1:], np.float64),
+            pieces=np.array(pieces, np.int64).reshape(-1, 3),
             counts=np.zeros((threads, _CLASSES * self._by_gradient), np.int64),
             chance=np.array(chance),
         )
@@ -78,7 +85,7 @@ class RowSampler:
             output,
             key,
         )
-        blocks = -(-len(draw.drawn) // _BLOCK)
+        blocks = len(draw.pieces)
         if self._by_gradient:
             draw.counts[:] = 0
             team.run(_count_classes, draw, blocks)
@@ -109,17 +116,18 @@ def _given(draw: _Draw, at: int) -> Vector:
 
 
 @helper
-def _luck(draw: _Draw, at: int) -> Vector:
-    return uniform(draw.key, simd.lane_numbers(np.int64, 8) + (draw.first_row + at))
+def _luck(draw: _Draw, block: int, at: int) -> Vector:
+    return uniform(draw.key, simd.lane_numbers(np.int64, 8) + (draw.pieces[block, 2] + at))
 
 
 @task
 def _draw_copies(draw: _Draw, block: int, thread: int) -> None:
-    for at in range(block * _BLOCK, min((block + 1) * _BLOCK, len(draw.drawn)), 8):
-        luck, copies = _luck(draw, at), simd.splat(np.float64(0), 8)
+    stop = draw.pieces[block, 1]
+    for at in range(draw.pieces[block, 0], stop, 8):
+        luck, copies = _luck(draw, block, at), simd.splat(np.float64(0), 8)
         for more in range(len(draw.chance)):
             copies += simd.select(luck < draw.chance[more], 1.0, 0.0)
-        simd.store_part(draw.drawn, at, copies * _given(draw, at))
+        simd.store_part(draw.drawn[:stop], at, copies * _given(draw, at))
 
 
 @helper
@@ -135,8 +143,8 @@ def _classes(draw: _Draw, at: int) -> Vector:
 
 @task
 def _count_classes(draw: _Draw, block: int, thread: int) -> None:
-    counts, stop = draw.counts[thread], min((block + 1) * _BLOCK, len(draw.drawn))
-    for at in range(block * _BLOCK, stop, 8):
+    counts, stop = draw.counts[thread], draw.pieces[block, 1]
+    for at in range(draw.pieces[block, 0], stop, 8):
         classes, given = _classes(draw, at), _given(draw, at)
         for lane in range(8):
             counts[classes[lane]] += (given[lane] > 0) & (at + lane < stop)
@@ -145,8 +153,9 @@ def _count_classes(draw: _Draw, block: int, thread: int) -> None:
 @task
 def _draw_by_class(draw: _Draw, block: int, thread: int) -> None:
     classes = scratch(8, np.int32)
-    for at in range(block * _BLOCK, min((block + 1) * _BLOCK, len(draw.drawn)), 8):
+    stop = draw.pieces[block, 1]
+    for at in range(draw.pieces[block, 0], stop, 8):
         simd.store(classes, 0, _classes(draw, at))
         chance = simd.gather(draw.chance, classes, 0, 8)
-        weight = simd.select(_luck(draw, at) < chance, _given(draw, at) / chance, 0.0)
-        simd.store_part(draw.drawn, at, weight)
+        weight = simd.select(_luck(draw, block, at) < chance, _given(draw, at) / chance, 0.0)
+        simd.store_part(draw.drawn[:stop], at, weight)

@@ -7,19 +7,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from hornbeam.data.columns import Columns
+from hornbeam.data.blocks import Blocks
 from hornbeam.data.cutting import EVERY_VALUE
 from hornbeam.errors import DataError, ParameterError
-from hornbeam.grow.grower import Grower, unpaged
+from hornbeam.grow.grower import Grower, RowState, unpaged
 from hornbeam.grow.record import Record
 from hornbeam.grow.settings import Weights, label_range, resolve
 from hornbeam.model import Forest, Model
 from hornbeam.objectives import metrics_for, objective_for
 from hornbeam.params import Params
-from hornbeam.predict import add_margins
 from hornbeam.runtime.collective import ALONE, Collective
 from hornbeam.runtime.hashing import key_of
-from hornbeam.runtime.spans import F64, F64x2, aligned
+from hornbeam.runtime.spans import F64, F64x2
 from hornbeam.runtime.team import Team, hire, thread_count
 from hornbeam.training import dropout
 from hornbeam.training.approx import Recutter, fine_bins
@@ -45,7 +44,7 @@ class _Tracked:
 
     data: Dataset
     margin: F64x2
-    columns: Columns = dataclasses.field(init=False)
+    binned: Blocks = dataclasses.field(init=False)
 
 
 class Trainer:
@@ -63,7 +62,7 @@ class Trainer:
         self._data, self._evals, self._start = data, list(evals), start
         self._is_custom, self._collective = custom_objective, collective
         for name, dataset in [("the training data", data), *((repr(n), d) for n, d in evals)]:
-            if dataset.targets.rows == 0:
+            if collective.sum(np.array([dataset.targets.rows]))[0] == 0:
                 raise DataError(f"{name} has no rows")
         cells = data.targets.rows * data.schema.width
         self._threads = min(thread_count(params.nthread), cells // _CELLS_PER_THREAD + 1)
@@ -117,18 +116,18 @@ class Trainer:
             dataset: _Tracked(dataset, self._first_margin(dataset, team)) for dataset in datasets
         }
         self._training = self._tracked[self._data]
-        self._gradient, self._hessian = aligned((2, self.outputs, targets.rows), np.float32)
+        self._gradient, self._hessian = self._data.allocate(
+            (2, self.outputs, targets.rows), np.float32
+        )
 
     def _first_margin(self, data: Dataset, team: Team) -> F64x2:
-        margin, base = (
-            aligned((self.outputs, data.targets.rows), np.float64),
-            data.targets.base_margin,
-        )
+        margin = data.allocate((self.outputs, data.targets.rows), np.float64)
+        base = data.targets.base_margin
         if base is not None and len(base) != self.outputs:
             raise DataError(f"base_margin has {len(base)} columns for {self.outputs} outputs")
         margin[:] = self._intercept[:, None] if base is None else base
         if self._earlier.trees:
-            add_margins(self._earlier, data.table, margin, team)
+            data.add_forest(self._earlier, margin, team)
         return margin
 
     def _configure(self, team: Team) -> None:
@@ -154,14 +153,12 @@ class Trainer:
         }
         if widths - {0, self._width}:
             raise ParameterError("multi_strategy must stay as it was for the model's earlier trees")
-        page = self._bin(team)
-        derivatives = (self._gradient, self._hessian)
-        self._grower = Grower(settings, [page], *derivatives, margin, self._threads)
+        blocks, derivatives = self._bin(team), (self._gradient, self._hessian)
+        state, threads = RowState(*derivatives, margin, self._data.allocate), self._threads
+        self._grower = Grower(settings, blocks, state, self._record, threads, collective)
         self._sampler = None
         if samples_rows(params):
-            self._sampler = RowSampler(
-                params, *derivatives, self._width, 0, self._threads, collective
-            )
+            self._sampler = RowSampler(params, state, self._width, blocks, threads, collective)
         if not self._is_custom:
             self._find_gradients = objective.gradients(targets, margin, *derivatives, collective)
             self._leaf_fit = objective.leaf_fit(targets, margin, collective)
@@ -171,21 +168,30 @@ class Trainer:
             for metric in metrics_for(objective)
         ]
 
-    def _bin(self, team: Team) -> Any:
-        """Bin every data set, and return the page to grow from."""
-        method, max_bin, data = self.params.tree_method, self.params.max_bin, self._data
+    def _bin(self, team: Team) -> Blocks:
+        """Bin every data set, and return the blocks to grow from."""
+        method, max_bin = self.params.tree_method, self.params.max_bin
+        is_hist = method in ("auto", "hist")
+        if not is_hist and not all(data.is_whole for data in self._tracked):
+            raise ParameterError(
+                f"tree_method={method!r} needs all rows in memory on one machine: use 'hist'"
+            )
         if method != "exact":
-            limit = fine_bins(max_bin) if method == "approx" else max_bin
-            cuts = data.weighted_cuts(limit, self._weight, team)
-        for tracked in self._tracked.values():
+            cuts = self._data.weighted_cuts(
+                max_bin if is_hist else fine_bins(max_bin), self._weight, team
+            )
+        for data, tracked in self._tracked.items():
             if method == "exact":  # thresholds may fall anywhere, so no two values can share a bin
-                cuts = tracked.data.own_cuts(EVERY_VALUE, None, team)
-            tracked.columns = tracked.data.columns(cuts, team)
-        columns = self._training.columns
-        self._recutter = Recutter(columns, max_bin, team) if method == "approx" else None
-        if self._recutter:
-            return self._recutter.page
-        return unpaged(columns) if method == "exact" else data.page(columns, team)
+                cuts = data.own_cuts(EVERY_VALUE, None, team)
+            tracked.binned = data.blocks(cuts, team, with_pages=is_hist and data is self._data)
+        self._recutter = None
+        if is_hist:
+            return self._training.binned
+        columns = next(self._training.binned.columns())
+        if method == "approx":
+            self._recutter = Recutter(columns, max_bin, team)
+        page = self._recutter.page if self._recutter else unpaged(columns)
+        return Blocks([page.columns], [page])
 
     def set_params(self, params: Params) -> None:
         if vars(params) | _ANY_RATE == vars(self.params) | _ANY_RATE:
@@ -234,10 +240,10 @@ class Trainer:
         self._grower.grow(team, output, key, weight)
 
     def _keep(self, team: Team, rate: float) -> None:
-        self._grower.keep(team, self._record, rate, [self._training.columns])
+        self._grower.keep(team, rate, self._training.binned)
         for tracked in self._tracked.values():
             if tracked is not self._training:
-                self._grower.route(team, self._record, tracked.columns, tracked.margin)
+                self._grower.route(team, tracked.binned, tracked.margin)
 
     def _end_round(self, drop: dropout.Drop | None) -> None:
         self._record.end_round()
@@ -261,10 +267,11 @@ class Trainer:
         """Remove the dropped trees from all margins. Returns what each gets back afterwards."""
         shares = []
         for tracked in self._tracked.values():
-            share = np.zeros_like(tracked.margin)
-            add_margins(drop.dropped, tracked.data.table, share, team)
+            share = tracked.data.allocate(tracked.margin.shape, np.float64)
+            tracked.data.add_forest(drop.dropped, share, team)
             tracked.margin -= share
-            shares.append((tracked.margin, share * drop.old_factor))
+            share *= drop.old_factor
+            shares.append((tracked.margin, share))
         return shares
 
     def evaluate(self) -> list[Score]:
@@ -282,7 +289,7 @@ class Trainer:
         if drop := self._next_drop():
             share = np.zeros_like(margin)
             with hire(self._threads) as team:
-                add_margins(drop.dropped, self._data.table, share, team)
+                self._data.add_forest(drop.dropped, share, team)
             margin = margin - share
         return margin.T.copy()
 
@@ -291,6 +298,6 @@ class Trainer:
         forest = Forest.join([self._earlier, new])
         too_fine = set(self._start.finer_than_float32 if self._start else ())
         is_hist = self.params.tree_method in ("auto", "hist")
-        too_fine |= finer_than_float32(forest, self._training.columns.cuts, is_hist)
+        too_fine |= finer_than_float32(forest, self._training.binned.cuts, is_hist)
         schema, features = self._data.schema, tuple(sorted(too_fine))
         return Model(schema, forest, self._intercept, self.params, finer_than_float32=features)
