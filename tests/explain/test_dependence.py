@@ -57,6 +57,23 @@ def test_classifiers_give_probabilities_unless_asked_for_margins(objective, outp
     assert_allclose(found.average, slow_dependence(model, X, found))
 
 
+def test_base_margins_replace_the_intercept(monkeypatch):
+    monkeypatch.setattr("hornbeam.explain.dependence._BATCH_CELLS", 100)
+    model = random_model(params=Params(objective="count:poisson"))
+    X, offset = random_rows(model, 30), np.linspace(-2, 1, 30)
+    matrix, shift = hornbeam.DMatrix(X, base_margin=offset), offset[:, None] - model.intercept
+    for found in (
+        partial_dependence(model, matrix, 0),
+        partial_dependence(model, X, 0, base_margin=offset),
+    ):
+        assert_allclose(
+            found.average, slow_dependence(model, X, found, lambda m: np.exp(m + shift))
+        )
+    assert_allclose(shap_values(model, matrix).sum(axis=1), (slow_margin(model, X) + shift)[:, 0])
+    with pytest.raises(DataError, match="1 values a row, not 2"):
+        partial_dependence(model, X, 0, base_margin=np.zeros((30, 2)))
+
+
 def stump_on(values, **split):
     frame = pd.DataFrame({"x": values})
     nodes = [{"feature": 0, "left": 1, **split}, {"value": 0.0}, {"value": 1.0}]

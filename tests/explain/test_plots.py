@@ -12,6 +12,7 @@ from matplotlib.patches import FancyBboxPatch
 from matplotlib.text import Text
 from numpy.testing import assert_allclose
 
+import hornbeam
 from hornbeam.data.ingest import infer
 from hornbeam.data.schema import Column, Schema
 from hornbeam.errors import DataError, ModelError, ParameterError
@@ -101,6 +102,10 @@ def test_the_waterfall_runs_from_the_base_value_to_the_margin():
     ax = plots.plot_waterfall(model, X, -1, background=X[:2], max_num_features=2)
     assert ax.patches[0].get_x() == pytest.approx(slow_margin(model, X[:2]).mean())
     assert row_names(ax)[-2].endswith("other features")
+    ax = plots.plot_waterfall(model, hornbeam.DMatrix(X, base_margin=[0, 5, 0, 0]), 1)
+    assert (
+        ax.get_title() == f"Prediction: {slow_margin(model, X)[1, 0] - model.intercept[0] + 5:.4g}"
+    )
 
 
 def test_dependence_plots_show_the_dependence():
@@ -184,7 +189,9 @@ def test_statistics_are_shown_on_request():
 @pytest.mark.parametrize("rankdir", ["TB", "BT", "LR", "RL"])
 def test_boxes_never_overlap_and_hold_their_text_at_any_size(rankdir, pyplot):
     model = random_model(depth=7, max_leaves=14, categories={0: 20})
-    ax = plots.plot_tree(model, rankdir=rankdir, ax=pyplot.subplots(figsize=(30, 30))[1])
+    ax = plots.plot_tree(
+        model, rankdir=rankdir, with_stats=True, ax=pyplot.subplots(figsize=(30, 30))[1]
+    )
     ax.figure.set_size_inches(11, 11)
     ax.figure.draw_without_rendering()
     boxes = [patch.get_window_extent() for patch in ax.findobj(FancyBboxPatch)]
@@ -192,7 +199,9 @@ def test_boxes_never_overlap_and_hold_their_text_at_any_size(rankdir, pyplot):
     assert not any(one.overlaps(other) for one, other in itertools.combinations(boxes, 2))
     for text in ax.texts:
         extent = text.get_window_extent()
-        if not text.get_text().startswith(("yes", "no")):
+        if text.get_text().startswith(("yes", "no")):
+            assert not extent.count_overlaps(boxes)
+        else:
             assert any(box.contains(*extent.p0) and box.contains(*extent.p1) for box in boxes)
 
 
@@ -234,12 +243,16 @@ def test_names_stay_text(outputs):
         [-np.inf, 0, np.inf, np.nan],
         [np.nan] * 3,
         [1.0],
+        2.0 ** np.arange(12),
+        2.0 ** np.arange(12) - 1,
     ],
 )
 def test_unusual_columns_can_be_drawn(values):
     frame = pd.DataFrame({"x": values})
     model = one_split(infer(frame)[0], threshold=0.5)
-    assert "x" in words(plots.plot_partial_dependence(model, frame, "x"))
+    assert ("x (log scale)" if len(frame) == 12 else "x") in words(
+        plots.plot_partial_dependence(model, frame, "x")
+    )
     assert "x" in words(plots.plot_shap_summary(model, frame))
     assert row_names(plots.plot_waterfall(model, frame, 0))[1].startswith("x = ")
 

@@ -128,7 +128,7 @@ class Comparisons(Struct):
     comparisons: list[Comparison]
 
 
-@helper
+@helper(inline=True)
 def _regroup(plan: Plan, crowd: _Crowd, split: int, bit: int, words: int) -> None:
     """Part each group by the way its rows go, and note what that fails for either child."""
     slot, missing_right = (
@@ -187,7 +187,7 @@ def _fitting(comparison: Comparison, failures: I64, theirs: I64x2, groups: int, 
     return comparison.fitting[:count]
 
 
-@helper
+@helper(inline=True)
 def _credit_leaf(comparison: Comparison, slot: int, leaf: float, words: int) -> None:
     level, inverse, factors = slot >> 1, comparison.inverse, comparison.factors
     theirs, their_groups = comparison.references.failures[slot], comparison.references.groups[level]
@@ -211,7 +211,7 @@ def _credit_leaf(comparison: Comparison, slot: int, leaf: float, words: int) -> 
             store(credit, first, gains - _where_failed(failures, first, total * inverse[lacking]))
 
 
-@helper
+@helper(inline=True)
 def _credit_leaves(comparison: Comparison, split: int, words: int) -> None:
     """Credit each row for those of a split's children that are leaves."""
     plan, own, references = comparison.plan, comparison.own, comparison.references
@@ -231,7 +231,7 @@ def _credit_leaves(comparison: Comparison, split: int, words: int) -> None:
             store(owed, first, load(owed, first, _LEVELS) + load(credit, first, _LEVELS))
 
 
-@helper
+@helper(inline=True)
 def _compare_tree(comparison: Comparison, tree: int, words: int) -> None:
     plan, bit, owed = comparison.plan, comparison.bit, comparison.owed
     stop = plan.split_start[tree + 1]

@@ -11,9 +11,17 @@ from numpy.typing import NDArray
 from hornbeam.data.ingest import conform
 from hornbeam.data.schema import NUMBER, Schema
 from hornbeam.data.table import DenseTable, SparseTable, Table
-from hornbeam.data.targets import make_targets
+from hornbeam.data.targets import Targets, make_targets
 from hornbeam.errors import DataError, ParameterError
-from hornbeam.explain.inputs import column_of, count_of, feature_of, model_of, sample_rows, table_of
+from hornbeam.explain.inputs import (
+    base_margin_of,
+    column_of,
+    count_of,
+    feature_of,
+    model_of,
+    sample_rows,
+    table_of,
+)
 from hornbeam.explain.scales import predictions
 from hornbeam.explain.wording import as_given
 from hornbeam.model.model import Model
@@ -40,6 +48,7 @@ def partial_dependence(
     values: Sequence[Any] | None = None,
     points: int = 50,
     sample_weight: Any = None,
+    base_margin: Any = None,
     output_margin: bool = False,
     max_rows: int | None = None,
 ) -> PartialDependence:
@@ -65,8 +74,11 @@ def partial_dependence(
         grids = tuple(map(_read_grid, itertools.repeat(schema), features, lists))
     else:
         raise ParameterError("values must hold one list for each feature")
-    table = table if isinstance(rows, slice) else table.take(rows)
-    average = _average(model, table, weight[rows], features, grids, output_margin)
+    start = base_margin_of(X, model, table.rows, base_margin)
+    targets = Targets(table.rows, weight=weight, base_margin=start)
+    if not isinstance(rows, slice):
+        table, targets = table.take(rows), targets.take(rows)
+    average = _average(model, table, targets, features, grids, output_margin)
     given = tuple(
         [as_given(schema.columns.get(one, NUMBER), value) for value in grid.tolist()]
         for one, grid in zip(features, grids, strict=True)
@@ -129,25 +141,25 @@ def _settable(table: Table, features: tuple[int, ...]) -> tuple[Table, Callable[
 def _average(
     model: Model,
     table: Table,
-    weight: NDArray[np.float64],
+    targets: Targets,
     features: tuple[int, ...],
     grids: tuple[NDArray[np.float64], ...],
     output_margin: bool,
 ) -> NDArray[np.float64]:
-    if not weight.sum() > 0:
+    total = np.sum(np.asarray(targets.weight))
+    if not total > 0:
         raise DataError("every row to average over has a weight of zero")
-    predictor, share = Predictor(model), weight / weight.sum()
-    average = np.zeros((*map(len, grids), model.outputs))
+    predictor, average = Predictor(model), np.zeros((*map(len, grids), model.outputs))
     cells = model.outputs + (table.width if isinstance(table, DenseTable) else 1)
     step = max(1, _BATCH_CELLS // cells)
     for first in range(0, table.rows, step):
         batch, assign = _settable(table.take(slice(first, first + step)), features)
-        for mean, values in zip(
+        part = targets.take(first + np.arange(batch.rows))
+        weight = np.asarray(part.weight)
+        for sums, values in zip(
             average.reshape(-1, model.outputs), itertools.product(*grids), strict=True
         ):
             assign(values)
-            margin = predictor.margin(batch, threads=model.params.nthread)
-            mean += share[first : first + step] @ (
-                margin if output_margin else predictions(model, margin)
-            )
-    return average
+            margin = predictor.margin(batch, None, part.base_margin, model.params.nthread)
+            sums += weight @ (margin if output_margin else predictions(model, margin))
+    return average / total

@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 from hornbeam.data.ingest import conform
 from hornbeam.data.schema import Schema
 from hornbeam.data.table import DenseTable, SparseTable, Table, read_column
+from hornbeam.data.targets import make_targets
 from hornbeam.errors import DataError, ParameterError
 from hornbeam.model.model import Model
 from hornbeam.runtime.jit import kernel
-from hornbeam.runtime.spans import F64
+from hornbeam.runtime.spans import F64, F64x2
 
 
 def model_of(source: Any) -> Model:
@@ -34,6 +35,16 @@ def table_of(data: Any, schema: Schema) -> Table:
         table: Table = data.__hornbeam_table__(schema)
         return table
     return conform(data, schema)
+
+
+def base_margin_of(data: Any, model: Model, rows: int, given: Any = None) -> F64x2 | None:
+    """(outputs, rows): those given, or else a DMatrix's own."""
+    margin = data.targets.base_margin if hasattr(data, "__hornbeam_table__") else None
+    if given is not None:
+        margin = make_targets(rows, base_margin=given).base_margin
+    if margin is not None and len(margin) != model.outputs:
+        raise DataError(f"base_margin must have {model.outputs} values a row, not {len(margin)}")
+    return margin
 
 
 def feature_names(schema: Schema, fmap: Any = "") -> list[str]:

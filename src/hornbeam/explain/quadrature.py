@@ -208,7 +208,7 @@ def _finish(walk: Walk, level: int, with_pairs: bool, lanes: int) -> None:
         store(sums, row, load(sums, row, lanes) + total * surprise)
 
 
-@helper
+@helper(inline=True)
 def _credit_pairs(walk: Walk, level: int, lanes: int) -> None:
     """Differentiate a split's terms again, in the feature of each split above it."""
     integers, points, terms = walk.plan.integers, walk.points, walk.terms

@@ -31,7 +31,7 @@ from hornbeam.runtime.team import hire, thread_count
 _SAMPLE_ROWS, _EFFECT_ROWS = 2000, 1000
 _TOP_FEATURES, _LISTED_FEATURES, _MOST_OUTPUTS = 14, 200, 3
 _GROUPED = "Rows in up to ten groups by prediction, with two standard errors."
-_ON_THE_LINE = f"{_GROUPED} A calibrated model stays on the dashed line."
+_ON_THE_LINE = f"{_GROUPED} On the dashed line, a group's prediction matches its labels' mean."
 
 
 def report_html(
@@ -182,7 +182,9 @@ def _explanation(model: Model, table: Table, targets: Targets) -> Iterator[str]:
         return
     order = ranking(values)
     top = order[:_TOP_FEATURES]
-    output = int(model.intercept.argmax()) if is_multiclass(model) else 0  # the commonest class
+    # The commonest class, or else the output that the features move most.
+    sizes = model.intercept if is_multiclass(model) else np.abs(values).sum(axis=(0, 2))
+    output = int(sizes.argmax())
     size = (5.4, canvas.height_for(len(top), 0.29))
     bars = page.chart(lambda ax: draw_bars(ax, model, values, top), *size)
     swarm = page.chart(lambda ax: draw_swarm(ax, model, sample, values, top, output), *size)
@@ -217,11 +219,14 @@ def _feature_list(model: Model, values: F64x3, order: I64) -> str:
 def _effects(model: Model, table: Table, targets: Targets, order: I64) -> str:
     rows = sample_rows(table.rows, _EFFECT_ROWS)
     sample, weight = table.take(rows), None if targets.weight is None else targets.weight[rows]
+    start = None if targets.base_margin is None else targets.base_margin.T[rows]
     count, size = (8, (5.4, 3.3)) if model.outputs > 1 else (9, (3.6, 2.8))
 
     def card(feature: int) -> str:
         def draw(ax: Axes) -> None:
-            plot_partial_dependence(model, sample, feature, sample_weight=weight, ax=ax)
+            plot_partial_dependence(
+                model, sample, feature, sample_weight=weight, base_margin=start, ax=ax
+            )
             axis = ax.yaxis if model.schema.is_categorical(feature) else ax.xaxis
             remarks.append(axis.get_label_text().removeprefix(label(name, 48)))
             axis.set_label_text("")
@@ -234,8 +239,6 @@ def _effects(model: Model, table: Table, targets: Targets, order: I64) -> str:
         f"The mean prediction for {_some(sample.rows, table.rows)}, if all had the same value of "
         "one feature. Each chart has its own scale. Ticks under a curve are 5% of the rows apart."
     )
-    if targets.base_margin is not None:
-        lead += " The rows' base margins are left out."
     return page.section(
         "Effects", lead, list(map(card, order[:count].tolist())), model.outputs == 1
     )

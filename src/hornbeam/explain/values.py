@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hornbeam.explain.inputs import model_of, table_of
+from hornbeam.explain.inputs import base_margin_of, model_of, table_of
 from hornbeam.explain.shapley import Explainer
 
 
@@ -17,8 +17,13 @@ def shap_values(model: Any, X: Any, *, background: Any = None) -> NDArray[np.flo
     With it, a row is compared with those rows, and the base value is their mean margin.
     """
     model = model_of(model)
+    table = table_of(X, model.schema)
     references = None if background is None else table_of(background, model.schema)
     values = Explainer(model).contributions(
-        table_of(X, model.schema), threads=model.params.nthread, background=references
+        table,
+        None,
+        base_margin_of(X, model, table.rows),
+        threads=model.params.nthread,
+        background=references,
     )
     return values[:, 0] if model.outputs == 1 else values

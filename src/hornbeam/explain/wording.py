@@ -60,7 +60,9 @@ def value_label(schema: Schema, feature: int, value: float, digits: int = 4) -> 
     if isinstance(given, np.datetime64):
         return str(np.datetime_as_string(given, "auto")).replace("T", " ")
     if isinstance(given, np.timedelta64):
-        return "-" * bool(given < np.timedelta64(0, "us")) + str(abs(given).item())
+        return "-" * bool(given < np.timedelta64(0, "us")) + str(abs(given).item()).removesuffix(
+            ", 0:00:00"
+        )
     return number(given, digits)
 
 

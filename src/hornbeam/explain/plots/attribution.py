@@ -9,13 +9,22 @@ from numpy.typing import NDArray
 from hornbeam.data.rows import RowReader
 from hornbeam.data.table import DenseTable, Table
 from hornbeam.errors import DataError, ParameterError
-from hornbeam.explain.inputs import column_of, count_of, model_of, output_of, sample_rows, table_of
+from hornbeam.explain.inputs import (
+    base_margin_of,
+    column_of,
+    count_of,
+    model_of,
+    output_of,
+    sample_rows,
+    table_of,
+)
 from hornbeam.explain.plots import canvas
 from hornbeam.explain.plots.canvas import BLUE, GREY, LOW_TO_HIGH, ORANGE, PALE, SERIES, Axes
 from hornbeam.explain.scales import is_multiclass, margin_unit, prediction_unit, predictions
 from hornbeam.explain.shapley import Explainer
 from hornbeam.explain.wording import counted, label, number, of_output, output_label, value_label
 from hornbeam.model.model import Model
+from hornbeam.runtime.spans import F64, F64x2
 
 _MOST_VALUES = 1 << 25  # a summary takes fewer rows rather than hold more SHAP values than this
 _CATEGORY, _MISSING = "#2f8f73", "#30343a"
@@ -180,9 +189,11 @@ def plot_waterfall(
     `output` is by default the predicted class.
     """
     model, most = model_of(model), count_of(max_num_features, "max_num_features")
-    cells = _one_row(model, X, row)
+    cells, start = _one_row(model, X, row)
     references = None if background is None else table_of(background, model.schema)
-    values = Explainer(model).contributions(DenseTable(cells[None]), background=references)[0]
+    values = Explainer(model).contributions(
+        DenseTable(cells[None]), None, start, background=references
+    )[0]
     margin = values.sum(axis=1)
     likeliest = int(margin.argmax()) if is_multiclass(model) else 0
     place = likeliest if output is None else output_of(output, model)
@@ -202,17 +213,19 @@ def plot_waterfall(
     return canvas.finish(ax, title, margin_unit(model).capitalize(), grid="x")
 
 
-def _one_row(model: Model, X: Any, row: int | None) -> NDArray[np.float64]:
+def _one_row(model: Model, X: Any, row: int | None) -> tuple[F64, F64x2 | None]:
+    """Its values and its base margin."""
     if row is None and not hasattr(X, "__hornbeam_table__"):
         shape: tuple[int, ...] = getattr(X, "shape", ())
         if len(shape) == 2 and shape[0] > 1:
             raise DataError(f"X has {shape[0]:,} rows: choose one with `row`")
-        return RowReader(model.schema).read(X)
+        return RowReader(model.schema).read(X), None
     table = table_of(X, model.schema)
     row = 0 if row is None and table.rows == 1 else row
     if not isinstance(row, int | numbers.Integral) or not -table.rows <= row < table.rows:
         raise ParameterError(f"row must be a position among {table.rows:,} rows, not {row!r}")
-    return table.take(np.array([row])).to_numpy()[0]
+    place, start = np.array([row]), base_margin_of(X, model, table.rows)
+    return table.take(place).to_numpy()[0], None if start is None else start[:, place]
 
 
 def _draw_steps(ax: Axes, base: float, steps: NDArray[np.float64], names: list[str]) -> None:

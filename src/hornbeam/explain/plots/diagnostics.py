@@ -102,7 +102,7 @@ def draw_residuals(ax: Axes, predicted: F64, observed: F64, weight: F64) -> None
 def draw_coverage(ax: Axes, levels: Sequence[float], shares: Sequence[float]) -> None:
     ax.plot(levels, shares, "o", color=BLUE)
     for level, share in zip(levels, shares, strict=True):
-        canvas.note(ax, number(share, 3), (level, share), (4, -9))
-    ax.set(xlim=(-0.02, 1.05), ylim=(-0.02, 1.05))
+        canvas.note(ax, number(share, 3), (level, share), (-5, 8), ha="right")
+    ax.set(xlim=(-0.08, 1.08), ylim=(-0.08, 1.08))
     _diagonal(ax)
     canvas.finish(ax, None, "Quantile", "Share of labels at or below the prediction")

@@ -8,13 +8,22 @@ from numpy.typing import NDArray
 from hornbeam.data.schema import NUMBER, Column, Schema
 from hornbeam.data.table import Table
 from hornbeam.explain.dependence import PartialDependence, partial_dependence
-from hornbeam.explain.inputs import column_of, feature_of, model_of, output_of, table_of
+from hornbeam.explain.inputs import (
+    base_margin_of,
+    column_of,
+    feature_of,
+    model_of,
+    output_of,
+    table_of,
+)
 from hornbeam.explain.plots import canvas
 from hornbeam.explain.plots.canvas import GREY, PALE, SERIES, Axes
 from hornbeam.explain.scales import margin_unit, prediction_unit
-from hornbeam.explain.wording import label, of_output, output_label, value_label
+from hornbeam.explain.wording import label, number, of_output, output_label, value_label
 from hornbeam.model.model import Model
 
+_SKEWED = 15  # a largest value this many times the median would squash the rest of a curve
+_ROUND_SECONDS = (1, 10, 60, 600, 3600, 86_400)
 _EPOCH = np.datetime64("1970-01-01")
 
 
@@ -27,6 +36,7 @@ def plot_partial_dependence(
     values: Any = None,
     points: int | None = None,
     sample_weight: Any = None,
+    base_margin: Any = None,
     output_margin: bool = False,
     max_rows: int | None = 2000,
     ax: Axes | None = None,
@@ -45,6 +55,8 @@ def plot_partial_dependence(
         points = 16 if len(features) > 1 or any(map(model.schema.is_categorical, features)) else 60
     options = {"sample_weight": sample_weight, "output_margin": output_margin, "max_rows": max_rows}
     table = table_of(X, model.schema)
+    start = base_margin_of(X, model, table.rows, base_margin)
+    options["base_margin"] = None if start is None else start.T
     found = partial_dependence(model, table, feature, values=values, points=points, **options)
     average = found.average.reshape(*map(len, found.grids), model.outputs)
     varying = np.argsort(-np.ptp(average.reshape(-1, model.outputs), axis=0), kind="stable")
@@ -83,17 +95,7 @@ def _draw_curves(
     order = np.argsort(grid)[np.isfinite(np.sort(grid))]
     gaps, places, lines = np.flatnonzero(np.isnan(grid)), grid[order], []
     column = schema.columns.get(feature, NUMBER)
-    if column.kind == "datetime":
-        dates = canvas.matplotlib("dates")
-        ax.xaxis.set_major_locator(locator := dates.AutoDateLocator(minticks=3, maxticks=7))
-        ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))
-    elif column.kind != "number" or column.offset:
-        ax.xaxis.set_major_formatter(lambda value, _: value_label(schema, feature, value))
-        ax.xaxis.set_major_locator(
-            canvas.matplotlib("ticker").MaxNLocator(2 if column.offset else 3)
-        )
-    elif len(places) <= 8:
-        ax.locator_params(axis="x", integer=bool((places % 1 == 0).all()))
+    remark = _scale_axis(ax, schema, feature, places)
     for output, colour in zip(outputs, SERIES, strict=False):
         marker = "o" if len(places) <= 12 else None
         look = {"color": colour, "lw": 2, "marker": marker, "ms": 5}
@@ -105,7 +107,38 @@ def _draw_curves(
                 canvas.note(ax, "if missing", (1, level), (0, 2), color=GREY, **where)
     ax.margins(y=0.1)
     _key(ax, model, lines, outputs)
-    canvas.finish(ax, x=label(schema.name(feature), 48), y=unit)
+    canvas.finish(ax, x=label(schema.name(feature), 48) + remark, y=unit)
+
+
+def _scale_axis(ax: Axes, schema: Schema, feature: int, places: NDArray[np.float64]) -> str:
+    """Suit the horizontal axis to a feature's rising values. Returns a remark for its label."""
+    column, ticker = schema.columns.get(feature, NUMBER), canvas.matplotlib("ticker")
+    if column.kind == "datetime":
+        dates = canvas.matplotlib("dates")
+        ax.xaxis.set_major_locator(locator := dates.AutoDateLocator(minticks=3, maxticks=7))
+        ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))
+    elif column.kind != "number" or column.offset:
+        ax.xaxis.set_major_formatter(lambda value, _: value_label(schema, feature, value))
+        span = np.ptp(places) if len(places) and not column.offset else 0
+        unit = max((step for step in _ROUND_SECONDS if step <= span / 2), default=0)
+        if unit:
+            ax.xaxis.set_major_locator(ticker.MultipleLocator(unit * np.ceil(span / unit / 4)))
+        else:
+            ax.xaxis.set_major_locator(ticker.MaxNLocator(2))
+    elif len(places) <= 8:
+        ax.locator_params(axis="x", integer=bool((places % 1 == 0).all()))
+    elif places[0] >= 0 and places[-1] > _SKEWED * np.median(places) > 0:
+        low, high = np.floor(np.log10(places[places > 0][[0, -1]]))
+        if places[0] > 0:
+            ax.set_xscale("log")
+        else:  # linear near zero
+            ax.set_xscale("symlog", linthresh=10**low)
+            ticks = [0, *10 ** np.arange(low, high + 2)]
+            ax.xaxis.set_major_locator(ticker.FixedLocator(ticks, nbins=5))
+        ax.xaxis.set_major_formatter(lambda value, _: number(value, 3))
+        ax.xaxis.set_minor_locator(ticker.NullLocator())
+        return " (log scale)"
+    return ""
 
 
 def _positions(column: Column, values: NDArray[np.float64]) -> NDArray[np.float64]:

@@ -164,18 +164,17 @@ class _Pen:
         corner, style = self.at(box.across - box.size[0] / 2, start), "round,pad=0,rounding_size=3"
         look = {"fc": fill, "ec": GREY, "lw": 0.6, "zorder": 2}
         self.ax.add_artist(patches.FancyBboxPatch(corner, *self.at(*box.size), style, **look))
-        middle, lines = self.at(box.across, start + box.size[1] / 2), box.text.count("\n") + 1
-        rise = 0.625 * _SMALL_FONT * bool(box.detail)
-        self.write(box.text, middle, (0, 0.5 - rise), _FONT, color=_INK)
+        x, y = self.at(box.across, start + box.size[1] / 2)
+        down = -1 if self.flipped and not self.sideways else 1
+        rise = 0.625 * _SMALL_FONT * bool(box.detail) - 0.5
+        self.write(box.text, (x, y - down * rise), _FONT, color=_INK)
         if box.detail:
-            drop = 0.625 * _FONT * lines + 0.5
-            self.write(box.detail, middle, (0, drop), _SMALL_FONT, color=_SOFT_INK)
+            drop = 0.625 * _FONT * len(box.text.splitlines()) + 0.5
+            self.write(box.detail, (x, y + down * drop), _SMALL_FONT, color=_SOFT_INK)
 
-    def write(
-        self, text: str, at: Any, shift: tuple[float, float], size: float, **look: Any
-    ) -> None:
+    def write(self, text: str, at: tuple[float, float], size: float, **look: Any) -> None:
         look = {"ha": "center", "va": "center", "clip_on": True, "in_layout": False} | look
-        self.ax.text(*np.add(at, shift), text, fontsize=size, **canvas.LITERAL, **look)
+        self.ax.text(*at, text, fontsize=size, **canvas.LITERAL, **look)
 
     def edge(self, box: _Box, child: _Box, answer: str, share: float, colour: Any) -> None:
         """A curve as thick as the share of the cover that takes it, named beside the child."""
@@ -190,17 +189,14 @@ class _Pen:
         look = {"fill": False, "ec": colour, "lw": width, "zorder": 1}
         curve = path([self.at(*corner) for corner in corners], codes)
         self.ax.add_artist(canvas.matplotlib("patches").PathPatch(curve, **look))
-        shift: tuple[float, float]
-        outward, back = (1 if child.across > box.across else -1), (1 if self.flipped else -1)
+        outward = 1 if child.across > box.across else -1
         if self.sideways:
-            shift, align = (2 * back, outward * (width / 2 + 4.5)), "left" if back > 0 else "right"
+            at = self.at(child.across + outward * (width / 2 + 4.5), end - 2)
+            align = "left" if self.flipped else "right"
         else:
-            shift, align = (
-                (outward * (width / 2 + 2), 10 * back),
-                "left" if outward > 0 else "right",
-            )
-            answer = answer.replace(" ", "\n")
-        self.write(answer, self.at(child.across, end), shift, 7, ha=align, color=_SOFT_INK)
+            at = self.at(child.across + outward * (width / 2 + 2), end - 10)
+            align, answer = "left" if outward > 0 else "right", answer.replace(" ", "\n")
+        self.write(answer, at, 7, ha=align, color=_SOFT_INK)
 
 
 def _frame(ax: Axes | None, sideways: bool, flipped: bool, *extent: float) -> Axes:
@@ -286,7 +282,7 @@ def _draw(pen: _Pen, root: _Box, words: _Describer, options: dict[str, Any]) -> 
             pen.box(box, split_fill or _SPLIT_FILL)
         else:
             value = forest.value[box.node, 0] if forest.leaf_width == 1 else 0.0
-            pen.box(box, leaf_fill or shades(0.5 + 0.3 * value / largest))
+            pen.box(box, leaf_fill or shades(0.5 + 0.24 * value / largest))
         for (child, answer), colour in zip(box.children, colours, strict=False):
             share = forest.cover[child.node] / forest.cover[0] if forest.cover[0] > 0 else 0
             pen.edge(box, child, answer, float(np.clip(np.nan_to_num(share), 0, 1)), colour)
