@@ -1,7 +1,7 @@
-"""The engine with nothing to set up: it walks the forest's own arrays and reads the table in place.
+"""The engine with nothing to set up: it reads the forest's own arrays, and the table in place.
 
-A block's rows go down a tree together, one step each per pass, so that no row waits for memory or
-for a mispredicted branch of the row before.
+A block's rows are partitioned node by node, so every branch on the kind of split or of column goes
+the same way for a run of rows.
 """
 
 import numpy as np
@@ -11,20 +11,28 @@ from hornbeam.model.forest import LEAF
 from hornbeam.predict.job import Job, dense_value, start_margins
 from hornbeam.predict.nodes import Nodes, goes_right, place_of
 from hornbeam.runtime.jit import helper, task
-from hornbeam.runtime.spans import I64, scratch
+from hornbeam.runtime.lookup import opaque
+from hornbeam.runtime.simd import maximum
+from hornbeam.runtime.spans import F64, I32, U8, clear, scratch
 from hornbeam.runtime.structs import Struct
 from hornbeam.runtime.team import Team
 
-BLOCK = 256
+_MOST_ROWS = 2048
+_BOTH_HALVES = 2 * _MOST_ROWS
+_STACK = 3 * _MOST_ROWS  # a waiting node has at least one row
+_MARKS = 8192  # codes below this are looked up rather than searched for
 
 
 class _Run(Struct):
     nodes: Nodes
     job: Job
+    block: int
 
 
 def walk_directly(nodes: Nodes, job: Job, team: Team) -> None:
-    team.run(_walk.address(job.is_sparse), _Run(nodes=nodes, job=job), -(-job.rows // BLOCK))
+    block = min(_MOST_ROWS, job.rows // team.size + 1)
+    run = _Run(nodes=nodes, job=job, block=block)
+    team.run(_walk.address(job.is_sparse), run, -(-job.rows // block))
 
 
 @helper
@@ -34,39 +42,76 @@ def _sparse_value(table: SparseTable, row: int, feature: int) -> float:
 
 
 @task
-def _walk(run: _Run, block: int, thread: int, is_sparse: int) -> None:
-    nodes, job, first = run.nodes, run.job, block * BLOCK
-    count = min(BLOCK, job.rows - first)
-    reached, moving = scratch(BLOCK, np.int64)[:count], scratch(BLOCK, np.int64)
+def _walk(run: _Run, item: int, thread: int, is_sparse: int) -> None:
+    """A node's rows are a run in one half of `rows`; its children's are in the other half."""
+    nodes, job, first = run.nodes, run.job, item * run.block
+    count = min(run.block, job.rows - first)
+    rows, values = scratch(_BOTH_HALVES, np.int32), scratch(_MOST_ROWS, np.float64)
+    stack, marks = scratch(_STACK, np.int64), scratch(_MARKS, np.uint8)
+    clear(marks)
     start_margins(job, first, first + count)
     for tree in range(job.first_tree, job.stop_tree):
         root = nodes.tree_start[tree]
         for row in range(count):
-            reached[row], moving[row] = root, row
-        remaining = 0 if nodes.feature[root] == LEAF else count
-        while remaining:
-            kept = 0
-            for place in range(remaining):
-                row = moving[place]
-                node = reached[row]
+            rows[row] = opaque(row)
+        stack[0], stack[1], stack[2], top = root, 0, count, 3
+        while top:
+            top -= 3
+            node, start, size = stack[top], stack[top + 1], stack[top + 2]
+            here, feature = rows[start : start + size], nodes.feature[node]
+            if feature == LEAF:
+                _record(nodes, job, tree, node, first, here)
+                continue
+            for place in range(size):
                 if is_sparse:
-                    value = _sparse_value(job.sparse, first + row, nodes.feature[node])
+                    values[place] = _sparse_value(job.sparse, first + here[place], feature)
                 else:
-                    value = dense_value(job.dense, first + row, nodes.feature[node])
-                child = root + nodes.left[node] + goes_right(nodes, node, value)
-                reached[row], moving[kept] = child, row
-                kept += nodes.feature[child] != LEAF
-            remaining = kept
-        _record(nodes, job, tree, first, reached)
+                    values[place] = dense_value(job.dense, first + opaque(here[place]), feature)
+            start ^= _MOST_ROWS
+            lefts = _partition(nodes, node, values, here, rows[start:], marks)
+            child = root + nodes.left[node]
+            if lefts:
+                stack[top], stack[top + 1], stack[top + 2] = child, start, lefts
+                top += 3
+            if lefts < size:
+                stack[top], stack[top + 1], stack[top + 2] = child + 1, start + lefts, size - lefts
+                top += 3
 
 
 @helper
-def _record(nodes: Nodes, job: Job, tree: int, first: int, reached: I64) -> None:
+def _partition(nodes: Nodes, node: int, values: F64, rows: I32, target: I32, marks: U8) -> int:
+    """Put the rows that go left first, and count them. `marks` is clear before and after."""
+    codes = nodes.categories[nodes.category_start[node] : nodes.category_start[node + 1]]
+    marked = 0 < len(codes) <= 16 * len(rows) and codes[len(codes) - 1] < _MARKS - 2
+    threshold, missing_right = nodes.threshold[node], not nodes.default_left[node]
+    if marked:
+        marks[0] = missing_right
+        for entry in range(len(codes)):
+            marks[opaque(codes[entry]) + 1] = 1
+    low, high = 0, len(rows) - 1
+    for place in range(len(rows)):
+        value = values[place]
+        if marked:
+            right = marks[min(int(maximum(value, -1.0)) + 1, _MARKS - 1)]
+        elif len(codes):
+            right = goes_right(nodes, node, value)
+        else:
+            right = (value >= threshold) | ((value != value) & missing_right)
+        target[low] = target[high] = rows[place]
+        low, high = low + 1 - opaque(right), high - right
+    if marked:
+        clear(marks[: codes[len(codes) - 1] + 2])
+    return low
+
+
+@helper
+def _record(nodes: Nodes, job: Job, tree: int, leaf: int, first: int, rows: I32) -> None:
     if len(job.leaves):
-        for row in range(len(reached)):
-            job.leaves[first + row, tree - job.first_tree] = reached[row] - nodes.tree_start[tree]
+        number = leaf - nodes.tree_start[tree]
+        for place in range(len(rows)):
+            job.leaves[first + opaque(rows[place]), tree - job.first_tree] = number
         return
     for lane in range(nodes.value.shape[1]):
-        margin = job.margin[nodes.tree_output[tree] + lane]
-        for row in range(len(reached)):
-            margin[first + row] += nodes.value[reached[row], lane]
+        margin, value = job.margin[nodes.tree_output[tree] + lane], nodes.value[leaf, lane]
+        for place in range(len(rows)):
+            margin[first + opaque(rows[place])] += value

@@ -25,7 +25,14 @@ from hornbeam.predict.job import Job, start_margins
 from hornbeam.predict.packed import cell_of, step
 from hornbeam.runtime import simd
 from hornbeam.runtime.jit import helper, task
-from hornbeam.runtime.lookup import PADDING, REGISTER_BYTES, WIDE_LANES, look_up, look_up_wide
+from hornbeam.runtime.lookup import (
+    PADDING,
+    REGISTER_BYTES,
+    WIDE_LANES,
+    look_up,
+    look_up_wide,
+    opaque,
+)
 from hornbeam.runtime.spans import I32, copy_into, scratch, view_as
 from hornbeam.runtime.target import HAS_AVX512
 from hornbeam.runtime.team import Team, call
@@ -162,10 +169,10 @@ def _follow_tails(batch: Batch, tree: int, thread: int, is_single: int, has_sets
     nodes = crowns.packed.nodes
     margin = block.margin[nodes.tree_output[tree] :]
     for index in range(count):
-        margin[0, rows[index]] += crowns.packed.floats[places[index]]
+        margin[0, opaque(rows[index])] += crowns.packed.floats[places[index]]
     for lane in range(1, nodes.value.shape[1]):
         for index in range(count):
-            margin[lane, rows[index]] += nodes.value[places[index] >> 1, lane]
+            margin[lane, opaque(rows[index])] += nodes.value[places[index] >> 1, lane]
 
 
 @helper(inline=True)

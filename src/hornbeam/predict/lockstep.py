@@ -8,6 +8,7 @@ from hornbeam.data.table import SparseTable
 from hornbeam.predict.job import Job, dense_value, start_margins
 from hornbeam.predict.packed import Packed, cell_of, step
 from hornbeam.runtime.jit import brief_kernel, helper, task
+from hornbeam.runtime.lookup import opaque
 from hornbeam.runtime.spans import F64, I32, I64, F64x3, scratch, view_as
 from hornbeam.runtime.structs import Struct
 from hornbeam.runtime.team import Team
@@ -71,7 +72,7 @@ def _add_leaves(packed: Packed, first_tree: int, places: I64, margin: F64, strid
     if len(margin) <= stride:
         total = margin[0]
         for tree in range(len(places)):
-            total += packed.floats[places[tree]]
+            total += packed.floats[opaque(places[tree])]
         margin[0] = total
     elif nodes.value.shape[1] == 1:
         for tree in range(len(places)):
@@ -80,7 +81,7 @@ def _add_leaves(packed: Packed, first_tree: int, places: I64, margin: F64, strid
         for tree in range(len(places)):
             output = nodes.tree_output[first_tree + tree]
             for lane in range(nodes.value.shape[1]):
-                margin[(output + lane) * stride] += nodes.value[places[tree] >> 1, lane]
+                margin[opaque(output + lane) * stride] += nodes.value[places[tree] >> 1, lane]
 
 
 @helper(inline=True)
@@ -90,7 +91,7 @@ def _one_row(
     cells, places = scratch(ROW_CELLS, np.float64), scratch(TREES_AT_ONCE, np.int64)
     cells[0] = np.nan
     for slot in range(1, len(packed.features)):
-        _put(cells, slot, row[packed.features[slot]])
+        _put(cells, slot, row[opaque(packed.features[slot])])
     for tree in range(first_tree, stop_tree, TREES_AT_ONCE):
         some = places[: min(TREES_AT_ONCE, stop_tree - tree)]
         _descend(packed, cells, tree, some, has_sets)
@@ -127,7 +128,7 @@ def _walk(run: _Run, block: int, thread: int, is_sparse: int, has_sets: int) -> 
                 _scatter(packed, job.sparse, first + row, cells[row], False)
             else:
                 for slot in range(1, len(packed.features)):
-                    value = dense_value(job.dense, first + row, packed.features[slot])
+                    value = dense_value(job.dense, first + row, opaque(packed.features[slot]))
                     _put(cells[row], slot, value)
             cells[row, 0] = np.nan
         for tree in range(job.first_tree, job.stop_tree, TREES_AT_ONCE):
@@ -148,4 +149,4 @@ def _walk(run: _Run, block: int, thread: int, is_sparse: int, has_sets: int) -> 
 @helper
 def _note_leaves(packed: Packed, first_tree: int, places: I64, leaves: I32) -> None:
     for tree in range(len(places)):
-        leaves[tree] = (places[tree] >> 1) - packed.nodes.tree_start[first_tree + tree]
+        leaves[tree] = (opaque(places[tree]) >> 1) - packed.nodes.tree_start[first_tree + tree]

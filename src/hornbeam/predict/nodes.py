@@ -1,7 +1,10 @@
 """A forest's splits as compiled code sees them, and the rule for passing one."""
 
+import numpy as np
+
 from hornbeam.model.forest import LEAF, Forest
 from hornbeam.runtime.jit import helper
+from hornbeam.runtime.lookup import opaque
 from hornbeam.runtime.spans import F64, I32, I64, Bools, F64x2
 from hornbeam.runtime.structs import Struct
 
@@ -31,7 +34,7 @@ def place_of(rising: I32, first: int, stop: int, wanted: int) -> int:
         return -1
     while count > 1:
         half = count >> 1
-        first += half if rising[first + half] <= wanted else 0
+        first += half & opaque(-np.int64(rising[first + half] <= wanted))
         count -= half
     return first if rising[first] == wanted else -1
 

@@ -12,19 +12,21 @@ from numpy.typing import NDArray
 from hornbeam.model.forest import LEAF, Forest, starts_of
 from hornbeam.predict.nodes import Nodes
 from hornbeam.runtime.jit import helper, kernel
-from hornbeam.runtime.simd import maximum, select
+from hornbeam.runtime.lookup import opaque
+from hornbeam.runtime.simd import maximum, reinterpret
 from hornbeam.runtime.spans import F64, I32, I64, U8, aligned
 from hornbeam.runtime.structs import Struct
 
 CATEGORICAL = 1 << 30  # in a node's cell number
 NODE_LIMIT = 1 << 30
+_WHOLE_BITS = (1 << 52) - 1  # of a float, hold n when its value is 2**52 + n
 
 
 class Packed(Struct):
     """A node is known by its *place*, twice its number. There it has a float and two integers.
 
-    The float is a split's threshold, a leaf's first value, or for categories the bit of `sets`
-    that belongs to code 0, with the bit for missing just before it.
+    The float is a split's threshold, a leaf's first value, or for categories 2**52 plus the bit of
+    `sets` that belongs to code 0, with the bit for missing just before it.
     """
 
     nodes: Nodes
@@ -84,9 +86,9 @@ def _pack_sets(packed: Packed, splits: I64, first_bit: I64) -> None:
         node, missing = splits[index], first_bit[index]
         sets[missing >> 3] |= (1 - nodes.default_left[node]) << (missing & 7)
         for entry in range(nodes.category_start[node], nodes.category_start[node + 1]):
-            bit = missing + 1 + nodes.categories[entry]
+            bit = missing + 1 + opaque(nodes.categories[entry])
             sets[bit >> 3] |= 1 << (bit & 7)
-        packed.floats[2 * node] = missing + 1
+        packed.floats[2 * node] = _WHOLE_BITS + 1 + missing + 1
         packed.links[4 * node + 2] = CATEGORICAL | 2 * packed.slot[nodes.feature[node]]
 
 
@@ -103,7 +105,7 @@ def step(packed: Packed, place: int, value: float, has_sets: int) -> int:
     number = packed.floats[place]
     right = np.int64(value >= number)
     if has_sets:
-        is_set = packed.links[2 * place + 2] >= CATEGORICAL
-        bit = np.int64(select(is_set, number + maximum(value, -1.0), 0.0))
-        right = select(is_set, packed.sets[bit >> 3] >> (bit & 7) & 1, right)
-    return packed.links[2 * place + 3] + 2 * right
+        is_set = opaque(-(packed.links[2 * place + 2] >> 30))  # all ones, or none
+        bit = is_set & reinterpret(number + maximum(value, -1.0), np.int64) & _WHOLE_BITS
+        right = (packed.sets[bit >> 3] >> (bit & 7) & 1 & is_set) | (right & ~is_set)
+    return packed.links[2 * place + 3] + 2 * opaque(right)

@@ -214,3 +214,17 @@ def transpose_tile(
             builder.store(column, builder.bitcast(address, column.type.as_pointer()), align=1)
 
     return types.none(source, types.int64, types.int64, target, places, types.int64), emit
+
+
+@intrinsic
+def opaque(typer: Any, value: Any) -> Any:
+    """The same integer, hidden from the optimiser at no cost.
+
+    A loop that uses it is not vectorised into gathers, which are slower than scalar loads, and
+    arithmetic on it is not turned back into a branch.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.asm(ir.FunctionType(WORD, [WORD]), "", "=r,0", args, side_effect=False)
+
+    return types.int64(types.int64), emit
