@@ -1,16 +1,19 @@
 """Every engine against the slow walk, bit for bit."""
 
+import dataclasses
 import functools
+import itertools
 
 import numpy as np
 import pytest
 from scipy import sparse
 
 from hornbeam.data.table import DenseTable, SparseTable
+from hornbeam.predict import Predictor
 from hornbeam.predict.engines import DIRECT, LEVELS, LOCKSTEP, Engines
 from hornbeam.predict.job import Job
 from hornbeam.runtime.team import hire
-from tests.support.forests import random_model, random_rows, slow_leaves, slow_margin
+from tests.support.forests import forest_of, random_model, random_rows, slow_leaves, slow_margin
 
 SHAPES = {
     "plain": {"rounds": 40},
@@ -69,3 +72,93 @@ def test_leaves_match_the_slow_walk(shape, layout):
         with hire(2) as team:
             Engines(model.forest, model.schema.category_counts()).run(engine, job, team)
         np.testing.assert_array_equal(leaves, expected, engine)
+
+
+@pytest.mark.parametrize("rows", [1, 127, 128, 129, 511, 512, 513, 1025])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_row_gets_the_same_bits_in_any_batch_on_any_threads(rows, dtype):
+    model = model_of("lopsided")
+    matrix = random_rows(model, 1025).astype(dtype)[-rows:]
+    engines = Engines(model.forest, model.schema.category_counts())
+    expected = slow_margin(model, matrix)
+    for engine, threads in itertools.product(ENGINES, [1, 3]):
+        margin = margin_by(engine, model, DenseTable(matrix), threads, engines)
+        np.testing.assert_array_equal(margin, expected, engine)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i8", "i4", "i2", "i1", "u1", "?"])
+@pytest.mark.parametrize("order", ["C", "F", "reversed"])
+def test_every_stored_type_and_layout_with_a_marker(dtype, order):
+    model = model_of("plain")
+    matrix = np.random.default_rng(0).integers(-2, 3, (300, 6)).astype(dtype)
+    matrix = matrix[::-1, ::-1] if order == "reversed" else matrix.copy(order)
+    expected = slow_margin(model, np.where(matrix == 1, np.nan, matrix))
+    for engine in ENGINES:
+        np.testing.assert_array_equal(margin_by(engine, model, DenseTable(matrix, 1)), expected)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_thresholds_are_compared_exactly(dtype):
+    centres = np.array([0.0, 0.1, -0.1, 1e-50, -1e-50, 2**24 + 1, 1e300, -1e300, np.inf, -np.inf])
+    thresholds = np.concatenate(
+        [np.nextafter(centres, side) for side in (-np.inf, centres, np.inf)]
+    )
+    stumps = [
+        [{"feature": 0, "threshold": threshold, "left": 1}, {"value": 0.0}, {"value": 1.0}]
+        for threshold in thresholds
+    ]
+    model = dataclasses.replace(
+        random_model(width=1), forest=forest_of(stumps), intercept=np.zeros(1)
+    )
+    with np.errstate(over="ignore"):
+        near = np.append(thresholds, -0.0).astype(dtype)
+        values = np.concatenate([np.nextafter(near, side) for side in (-np.inf, near, np.inf)])
+    expected = (values.astype(np.float64)[:, None] >= thresholds).sum(axis=1)
+    for engine in ENGINES:
+        margin = margin_by(engine, model, DenseTable(values[:, None]))
+        np.testing.assert_array_equal(margin[:, 0], expected, engine)
+    predictor = Predictor(model)
+    assert [predictor.quick_margin(row) for row in values[:, None]] == list(expected)
+
+
+@pytest.mark.parametrize("shape", ["plain", "categories"])
+def test_absent_entries_read_as_the_table_says(shape):
+    model = model_of(shape)
+    engines = Engines(model.forest, model.schema.category_counts())
+    matrix = sparse.csr_array(random_rows(model, 700, zeros=0.7))
+    for absent in (0.0, np.nan, [np.nan, 1, 0, 2, np.nan, 0]):
+        table = SparseTable(matrix, absent)
+        for engine in ENGINES:
+            margin = margin_by(engine, model, table, engines=engines)
+            np.testing.assert_array_equal(margin, slow_margin(model, table), engine)
+
+
+@pytest.mark.parametrize("cover", [0.0, np.nan, -1.0])
+def test_covers_decide_nothing_but_speed(cover):
+    model = model_of("lopsided")
+    forest = dataclasses.replace(model.forest, cover=np.full_like(model.forest.cover, cover))
+    model, table = dataclasses.replace(model, forest=forest), DenseTable(random_rows(model, 600))
+    np.testing.assert_array_equal(margin_by(LEVELS, model, table), slow_margin(model, table))
+
+
+def test_a_chain_far_deeper_than_a_crown():
+    chain = []
+    for link in range(1000):
+        chain += [{"feature": 0, "threshold": link, "left": 2 * link + 1}, {"value": link}]
+    forest = forest_of([[*chain, {"value": 1000}]])
+    model = dataclasses.replace(random_model(width=1), forest=forest, intercept=np.zeros(1))
+    table = DenseTable(np.arange(-1.0, 1000)[:, None])
+    for engine in ENGINES:
+        assert margin_by(engine, model, table)[:, 0].tolist() == list(range(1001))
+
+
+def test_a_plan_is_built_once_calls_have_paid_for_it():
+    model = model_of("plain")
+    engines = Engines(model.forest, model.schema.category_counts())
+
+    def chosen(rows):
+        table, margin = DenseTable(np.zeros((rows, 6))), np.zeros((1, rows))
+        return engines.choose(Job(table, range(model.forest.trees), margin=margin))[0]
+
+    choices = [chosen(4) for _ in range(500)]
+    assert (choices[0], choices[-1], chosen(100_000)) == (DIRECT, LOCKSTEP, LEVELS)

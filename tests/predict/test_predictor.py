@@ -1,8 +1,25 @@
+import dataclasses
+import pickle
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
+from scipy import sparse
 
-from hornbeam.predict import Predictor
-from tests.support.forests import random_model, random_table, slow_leaves, slow_margin
+from hornbeam.data.schema import Column, Schema
+from hornbeam.data.table import DenseTable, SparseTable
+from hornbeam.errors import DataError, ParameterError
+from hornbeam.predict import Predictor, add_margins
+from hornbeam.runtime.team import hire
+from tests.support.forests import (
+    forest_of,
+    random_model,
+    random_rows,
+    random_table,
+    slow_leaves,
+    slow_margin,
+)
 
 SHAPES = {
     "plain": {},
@@ -22,3 +39,126 @@ def test_predictions_match_the_slow_walk(shape, is_sparse):
     np.testing.assert_array_equal(predictor.margin(table), expected)
     np.testing.assert_array_equal(predictor.leaves(table), slow_leaves(model.forest, table))
     np.testing.assert_array_equal(predictor.margin_of_row(table.to_numpy()[0].copy()), expected[0])
+
+
+ROW_SHAPES = SHAPES | {
+    "heads alone": {"rounds": 300, "depth": 6, "grid": None, "width": 3, "infinite": True},
+    "heads, then deeper": {"rounds": 140, "depth": 9, "split_chance": 0.7},
+    "heads of classes": {"rounds": 50, "outputs": 3},
+    "heads of vector leaves": {"rounds": 30, "outputs": 2, "vector_leaves": True},
+    "heads of 128 columns": {"rounds": 40, "depth": 6, "width": 128, "split_chance": 1},
+    "too wide for heads": {"rounds": 40, "depth": 6, "width": 200},
+    "too wide for the stack": {"rounds": 100, "depth": 6, "width": 50_000, "split_chance": 1},
+    "single leaves": {"rounds": 30, "depth": 0},
+    "no trees": {"rounds": 0},
+}
+
+
+@pytest.mark.parametrize("shape", ROW_SHAPES)
+def test_one_row_gets_the_bits_of_the_slow_walk(shape):
+    model = random_model(2, **ROW_SHAPES[shape])
+    predictor, rows = Predictor(model), random_rows(model, 30, infinite=True)
+    total = model.forest.rounds
+    for rounds in (None, range(total // 2, total), range(0, total, 2), range(0)):
+        margins = [predictor.margin_of_row(row, rounds) for row in rows]
+        np.testing.assert_array_equal(margins, slow_margin(model, rows, rounds))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("shape", ["plain", "heads alone", "heads, then deeper"])
+def test_the_quick_margin_stops_at_the_best_round(shape, dtype):
+    model = random_model(3, **ROW_SHAPES[shape])
+    model = dataclasses.replace(model, best_round=model.forest.rounds - 3)
+    predictor, rows = Predictor(model), random_rows(model, 30).astype(dtype)
+    assert [predictor.quick_margin(row) for row in rows] == list(slow_margin(model, rows)[:, 0])
+
+
+def test_the_quick_margin_declines_a_row_that_needs_reading():
+    row, predictor = np.ones(6), Predictor(random_model())
+    others = [list(row), row[None], row[:5], row.astype(">f8"), row.astype(int), np.ones(12)[::2]]
+    assert predictor.quick_margin(row) is not None
+    assert [predictor.quick_margin(other) for other in others] == [None] * len(others)
+    for shape in ({"outputs": 2}, {"categories": {0: 3}}, {"schema": Schema(6, missing=1.0)}):
+        assert Predictor(random_model(**shape)).quick_margin(row) is None
+
+
+@pytest.mark.parametrize("rows", [0, 3, 20_000])
+@pytest.mark.parametrize("rounds", [None, range(0), range(2, 7), range(8, 0, -3)])
+def test_rounds_and_base_margins(rows, rounds):
+    model = random_model(rounds=9, outputs=2, best_round=5)
+    table, predictor = random_table(model, rows), Predictor(model)
+    base = np.random.default_rng(0).normal(size=(2, rows))
+    for given in (None, base):
+        expected = slow_margin(model, table, rounds, given)
+        np.testing.assert_array_equal(predictor.margin(table, rounds, given), expected)
+    forest = model.forest.take_rounds(range(6) if rounds is None else rounds)
+    np.testing.assert_array_equal(predictor.leaves(table, rounds), slow_leaves(forest, table))
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_adding_rounds_in_parts_gives_the_bits_of_the_whole(shape):
+    model = random_model(rounds=12, **SHAPES[shape])
+    table = random_table(model, 9000)
+    margin = np.repeat(model.intercept[:, None], table.rows, axis=1)
+    with hire(2) as team:
+        for rounds in (range(0), range(1), range(1, 12)):
+            add_margins(model.forest.take_rounds(rounds), table, margin, team)
+    np.testing.assert_array_equal(margin.T, slow_margin(model, table))
+
+
+def test_the_wrong_width_or_rounds_never_reach_a_kernel():
+    predictor = Predictor(random_model())
+    with pytest.raises(DataError, match="6 features, the data 5"):
+        predictor.margin_of_row(np.zeros(5))
+    with pytest.raises(ParameterError, match="outside the model's 5 rounds"):
+        predictor.margin_of_row(np.zeros(6), range(6))
+    with pytest.raises(ParameterError, match="outside"):
+        predictor.margin(DenseTable(np.zeros((2, 6))), range(-1, 3))
+
+
+def test_many_threads_share_a_new_predictor():
+    model = random_model(rounds=40, depth=6)
+    tables = [random_table(model, rows, rows) for rows in (2, 30, 700, 5000, 5001)]
+    expected, predictor = [slow_margin(model, table) for table in tables], Predictor(model)
+    with ThreadPoolExecutor(6) as pool:
+        for margin, wanted in zip(
+            pool.map(predictor.margin, tables * 8), expected * 8, strict=True
+        ):
+            np.testing.assert_array_equal(margin, wanted)
+
+
+def test_a_used_predictor_holds_no_table_and_can_be_pickled():
+    model = random_model(rounds=40)
+    predictor, rows = Predictor(model), random_rows(model, 20_000)
+    margin = predictor.margin(DenseTable(rows))
+    copy = pickle.loads(pickle.dumps(predictor))
+    np.testing.assert_array_equal(copy.margin(DenseTable(rows)), margin)
+    watched = weakref.ref(rows)
+    del rows
+    assert watched() is None
+
+
+def test_a_million_sparse_columns():
+    narrow, spread = random_model(rounds=30, width=50), 20_000
+    feature = np.where(narrow.forest.feature < 0, -1, narrow.forest.feature * spread)
+    forest = dataclasses.replace(narrow.forest, feature=feature)
+    wide = dataclasses.replace(narrow, forest=forest, schema=Schema(50 * spread))
+    rows = random_rows(narrow, 20_000, zeros=0.9)
+    stored = sparse.csr_array(rows)
+    matrix = sparse.csr_array(
+        (stored.data, stored.indices * spread, stored.indptr), (20_000, 10**6)
+    )
+    np.testing.assert_array_equal(
+        Predictor(wide).margin(SparseTable(matrix)), slow_margin(narrow, rows)
+    )
+
+
+def test_huge_tables_of_categories_are_not_built():
+    split = {"feature": 0, "left": 1, "categories": [5, 999_999]}
+    forest = forest_of([[split, {"value": 0.0}, {"value": 1.0}]] * 400)
+    schema = Schema(1, columns={0: Column("category", tuple(range(10**6)))})
+    model = dataclasses.replace(random_model(), schema=schema, forest=forest, intercept=np.zeros(1))
+    predictor, codes = Predictor(model), np.tile([5.0, 6.0, 999_999.0], 10_000)
+    assert predictor.margin(DenseTable([codes]))[:, 0].tolist() == [400, 0, 400] * 10_000
+    assert predictor.margin_of_row(codes[:1]) == 400
+    assert "packed" not in vars(predictor._engines)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from hornbeam.data.table import FLOAT32, INT8, INT16, UINT8, read_column
-from hornbeam.predict.columns import Columns
+from hornbeam.predict.columns import Columns, rank_of
 from hornbeam.predict.crowns import Crowns
 from hornbeam.predict.job import Job
 from hornbeam.runtime import simd
@@ -154,25 +154,17 @@ def _encode(columns: Columns, values: Any, block: Block, offset: int) -> None:
             simd.store(block.small_codes[source], offset + row, simd.convert(code, np.uint8))
 
 
-@helper
-def _rank_of(columns: Columns, column: int, value: float) -> int:
-    start, entry = columns.search_start[column], 1
-    for _ in range(columns.height[column]):
-        entry += entry + (value >= columns.search[start + entry])
-    return entry - (1 << columns.height[column]) + 1 if value == value else 0
-
-
 @task
 def _read_sparse(batch: Batch, first: int, thread: int) -> None:
     """For numeric columns only."""
     table, packed, columns = batch.job.sparse, batch.crowns.packed, batch.crowns.columns
     ranks = batch.blocks[thread].ranks
     for column in range(len(columns.slot)):
-        rank = _rank_of(columns, column, table.absent[packed.features[columns.slot[column]]])
+        rank = rank_of(columns, column, table.absent[packed.features[columns.slot[column]]])
         for row in range(0, BLOCK, 64):
             simd.store(ranks[column], row, simd.splat(np.uint8(rank), 64))
     for row in range(min(BLOCK, table.rows - first)):
         for entry in range(table.row_start[first + row], table.row_start[first + row + 1]):
             slot = packed.slot[table.feature[entry]]
             for column in range(columns.first_of_slot[slot], columns.first_of_slot[slot + 1]):
-                ranks[column, row] = _rank_of(columns, column, table.value[entry])
+                ranks[column, row] = rank_of(columns, column, table.value[entry])

@@ -16,8 +16,8 @@ from numpy.typing import NDArray
 from hornbeam.model.forest import Forest, starts_of
 from hornbeam.predict.nodes import Nodes
 from hornbeam.predict.packed import Packed
-from hornbeam.runtime.jit import kernel
-from hornbeam.runtime.lookup import PADDING
+from hornbeam.runtime.jit import helper, kernel
+from hornbeam.runtime.lookup import PADDING, opaque
 from hornbeam.runtime.spans import F32, F64, I64, U8
 from hornbeam.runtime.structs import Struct
 
@@ -52,9 +52,7 @@ class Columns(Struct):
     answers: U8  # per column: for missing, and then for each code
 
 
-def plan_columns(
-    forest: Forest, packed: Packed, levels: Integers, splits: Integers
-) -> tuple[Columns, Tests]:
+def plan_columns(forest: Forest, packed: Packed, splits: Integers) -> tuple[Columns, Tests]:
     """The columns that some splits need, given in the order of their trees, and their tests."""
     count = len(splits)
     flip = (~forest.default_left[splits]).view(np.uint8)
@@ -69,7 +67,7 @@ def plan_columns(
     columns.first_of_tree = np.zeros(forest.trees + 1, np.int64)
     if len(numeric) < count:
         sets = np.flatnonzero(is_set)
-        column, tests.mask[sets] = _plan_answers(columns, forest, packed, levels, splits[sets])
+        column, tests.mask[sets] = _plan_answers(columns, forest, packed, splits[sets])
         tests.column[sets], tests.flip[sets], tests.limit[sets] = len(columns.slot) + column, 0, 0
     return columns, tests
 
@@ -114,7 +112,7 @@ def _plan_ranks(
 
 
 def _plan_answers(
-    columns: Columns, forest: Forest, packed: Packed, levels: Integers, splits: Integers
+    columns: Columns, forest: Forest, packed: Packed, splits: Integers
 ) -> tuple[Integers, Integers]:
     """Each split's column among those of its tree, and its bit there."""
     slots = packed.slot[forest.feature[splits]].astype(np.int64)
@@ -129,11 +127,19 @@ def _plan_answers(
     column_tree, columns.source = np.divmod(np.repeat(pairs, np.diff(first_of_pair)), sources)
     columns.first_of_tree = starts_of(np.bincount(column_tree, minlength=forest.trees))
     columns.answer_start = starts_of(
-        levels[packed.features[columns.coded_slots]][columns.source] + 1
+        packed.levels[packed.features[columns.coded_slots]][columns.source] + 1
     )
     columns.answers = np.zeros(columns.answer_start[-1] + PADDING, np.uint8)
     _write_answers(packed.nodes, splits, columns.answer_start[column], mask, columns.answers)
     return column - columns.first_of_tree[tree], mask
+
+
+@helper
+def rank_of(columns: Columns, column: int, value: float) -> int:
+    start, entry = columns.search_start[column], 1
+    for _ in range(columns.height[column]):
+        entry += entry + opaque(value >= columns.search[start + entry])
+    return entry - (1 << columns.height[column]) + 1 if value == value else 0
 
 
 @kernel
@@ -142,4 +148,4 @@ def _write_answers(nodes: Nodes, splits: I64, start: I64, mask: I64, answers: U8
         node, missing, bit = splits[index], start[index], mask[index]
         answers[missing] |= 0 if nodes.default_left[node] else bit
         for entry in range(nodes.category_start[node], nodes.category_start[node + 1]):
-            answers[missing + 1 + nodes.categories[entry]] |= bit
+            answers[missing + 1 + opaque(nodes.categories[entry])] |= bit

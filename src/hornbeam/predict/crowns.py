@@ -13,7 +13,6 @@ A position that does not split has a test that nothing passes. An exit that is n
 """
 
 import numpy as np
-from numpy.typing import NDArray
 
 from hornbeam.model.forest import LEAF, Forest, starts_of
 from hornbeam.predict.columns import Columns, plan_columns
@@ -59,11 +58,11 @@ class Crowns(Struct):
     is_tail: U8  # (exits,)
     has_tail: Bools  # (trees,)
 
-    def __init__(self, forest: Forest, packed: Packed, levels: NDArray[np.int64]) -> None:
+    def __init__(self, forest: Forest, packed: Packed) -> None:
         layout = _lay_out(forest, packed)
         level_count = layout.first_level[-1]
         splits = layout.split[: layout.first_split[level_count]]
-        columns, tests = plan_columns(forest, packed, levels, splits)
+        columns, tests = plan_columns(forest, packed, splits)
         super().__init__(packed=packed, columns=columns, first_level=layout.first_level)
         self.column_count = len(columns.slot) + int(np.diff(columns.first_of_tree).max())
         sizes = layout.size[:level_count]

@@ -59,7 +59,7 @@ class Engines:
     @functools.cached_property
     def by_levels(self) -> Levels:
         self._unpaid[LEVELS] = 0.0
-        return Levels(Crowns(self._forest, self.packed, self._levels))
+        return Levels(Crowns(self._forest, self.packed))
 
     def choose(self, job: Job) -> tuple[str, float]:
         """The engine for a job, and what it will cost."""

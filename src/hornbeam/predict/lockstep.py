@@ -1,20 +1,18 @@
-"""The engine for one row or a few: a row goes down many packed trees at once."""
-
-from collections.abc import Callable
+"""The engine for a few rows: a row goes down many packed trees at once."""
 
 import numpy as np
 
 from hornbeam.data.table import SparseTable
 from hornbeam.predict.job import Job, dense_value, start_margins
 from hornbeam.predict.packed import Packed, cell_of, step
-from hornbeam.runtime.jit import brief_kernel, helper, task
+from hornbeam.runtime import simd
+from hornbeam.runtime.jit import helper, task
 from hornbeam.runtime.lookup import opaque
 from hornbeam.runtime.spans import F64, I32, I64, F64x3, scratch, view_as
 from hornbeam.runtime.structs import Struct
 from hornbeam.runtime.team import Team
 
-TREES_AT_ONCE = 32
-ROW_CELLS = 8192  # the most that the kernels for one row keep on the stack
+_TREES_AT_ONCE = 32
 _BLOCK = 32
 _CELLS_IN_CACHE = 4096
 _SHALLOW = 10  # past this depth, it pays to ask whether every tree has reached a leaf
@@ -37,25 +35,28 @@ def walk_in_lockstep(packed: Packed, job: Job, team: Team) -> None:
     team.run(_walk.address(job.is_sparse, packed.has_sets), run, -(-job.rows // _BLOCK))
 
 
-def row_kernel(packed: Packed) -> Callable[..., None]:
-    """An unchecked function of `(packed, row, margin, first_tree, stop_tree)` that adds."""
-    return (_row_with_sets if packed.has_sets else _row).unchecked
-
-
 @helper(inline=True)
-def _put(cells: F64, slot: int, value: float) -> None:
+def put_cells(cells: F64, slot: int, value: float) -> None:
     cells[2 * slot], cells[2 * slot + 1] = value, value if value == value else np.inf
 
 
 @helper(inline=True)
-def _descend(packed: Packed, cells: F64, first_tree: int, places: I64, has_sets: int) -> None:
-    """Fill `places` with the leaves that a row reaches in consecutive trees."""
-    depth = 0
+def start_at_roots(packed: Packed, cells: F64, first_tree: int, places: I64, has_sets: int) -> None:
+    """Fill `places` with where a row is at level 1 of consecutive trees."""
     for tree in range(len(places)):
         root = 2 * packed.nodes.tree_start[first_tree + tree]
         places[tree] = step(packed, root, cells[cell_of(packed, root, has_sets)], has_sets)
-        depth = max(depth, packed.depth[first_tree + tree])
-    for level in range(1, depth):
+
+
+@helper(inline=True)
+def descend(
+    packed: Packed, cells: F64, first_tree: int, places: I64, start: int, has_sets: int
+) -> None:
+    """Take `places` from level `start` of consecutive trees down to their leaves."""
+    depth = 0
+    for tree in range(first_tree, first_tree + len(places), 16):
+        depth = max(depth, simd.largest(simd.load_part(packed.depth, tree, 16)))
+    for level in range(start, depth):
         read = 0
         for tree in range(len(places)):
             cell = cell_of(packed, places[tree], has_sets)
@@ -66,17 +67,19 @@ def _descend(packed: Packed, cells: F64, first_tree: int, places: I64, has_sets:
 
 
 @helper(inline=True)
-def _add_leaves(packed: Packed, first_tree: int, places: I64, margin: F64, stride: int) -> None:
-    """Add to `margin[output * stride]`."""
+def add_leaves(
+    packed: Packed, floats: F64, first_tree: int, places: I64, margin: F64, stride: int
+) -> None:
+    """Add to `margin[output * stride]`. A leaf of one value has it at `floats[place]`."""
     nodes = packed.nodes
     if len(margin) <= stride:
         total = margin[0]
         for tree in range(len(places)):
-            total += packed.floats[opaque(places[tree])]
+            total += floats[opaque(places[tree])]
         margin[0] = total
     elif nodes.value.shape[1] == 1:
         for tree in range(len(places)):
-            margin[nodes.tree_output[first_tree + tree] * stride] += packed.floats[places[tree]]
+            margin[nodes.tree_output[first_tree + tree] * stride] += floats[places[tree]]
     else:
         for tree in range(len(places)):
             output = nodes.tree_output[first_tree + tree]
@@ -84,41 +87,19 @@ def _add_leaves(packed: Packed, first_tree: int, places: I64, margin: F64, strid
                 margin[opaque(output + lane) * stride] += nodes.value[places[tree] >> 1, lane]
 
 
-@helper(inline=True)
-def _one_row(
-    packed: Packed, row: F64, margin: F64, first_tree: int, stop_tree: int, has_sets: int
-) -> None:
-    cells, places = scratch(ROW_CELLS, np.float64), scratch(TREES_AT_ONCE, np.int64)
-    cells[0] = np.nan
-    for slot in range(1, len(packed.features)):
-        _put(cells, slot, row[opaque(packed.features[slot])])
-    for tree in range(first_tree, stop_tree, TREES_AT_ONCE):
-        some = places[: min(TREES_AT_ONCE, stop_tree - tree)]
-        _descend(packed, cells, tree, some, has_sets)
-        _add_leaves(packed, tree, some, margin, 1)
-
-
-@brief_kernel
-def _row(packed: Packed, row: F64, margin: F64, first_tree: int, stop_tree: int) -> None:
-    _one_row(packed, row, margin, first_tree, stop_tree, 0)
-
-
-@brief_kernel
-def _row_with_sets(packed: Packed, row: F64, margin: F64, first_tree: int, stop_tree: int) -> None:
-    _one_row(packed, row, margin, first_tree, stop_tree, 1)
-
-
 @helper
 def _scatter(packed: Packed, table: SparseTable, row: int, cells: F64, undo: bool) -> None:
     for entry in range(table.row_start[row], table.row_start[row + 1]):
         feature = table.feature[entry]
-        _put(cells, packed.slot[feature], table.absent[feature] if undo else table.value[entry])
+        put_cells(
+            cells, packed.slot[feature], table.absent[feature] if undo else table.value[entry]
+        )
 
 
 @task
 def _walk(run: _Run, block: int, thread: int, is_sparse: int, has_sets: int) -> None:
     packed, job, cells = run.packed, run.job, run.cells[thread]
-    places, margins = scratch(TREES_AT_ONCE, np.int64), view_as(job.margin, np.float64)
+    places, margins = scratch(_TREES_AT_ONCE, np.int64), view_as(job.margin, np.float64)
     stop = min(job.rows, (block + 1) * _BLOCK)
     start_margins(job, block * _BLOCK, stop)
     for first in range(block * _BLOCK, stop, len(cells)):
@@ -129,18 +110,19 @@ def _walk(run: _Run, block: int, thread: int, is_sparse: int, has_sets: int) -> 
             else:
                 for slot in range(1, len(packed.features)):
                     value = dense_value(job.dense, first + row, opaque(packed.features[slot]))
-                    _put(cells[row], slot, value)
+                    put_cells(cells[row], slot, value)
             cells[row, 0] = np.nan
-        for tree in range(job.first_tree, job.stop_tree, TREES_AT_ONCE):
-            some = places[: min(TREES_AT_ONCE, job.stop_tree - tree)]
+        for tree in range(job.first_tree, job.stop_tree, _TREES_AT_ONCE):
+            some = places[: min(_TREES_AT_ONCE, job.stop_tree - tree)]
             for row in range(count):
-                _descend(packed, cells[row], tree, some, has_sets)
+                start_at_roots(packed, cells[row], tree, some, has_sets)
+                descend(packed, cells[row], tree, some, 1, has_sets)
                 if len(job.leaves):
                     _note_leaves(
                         packed, tree, some, job.leaves[first + row][tree - job.first_tree :]
                     )
                 else:
-                    _add_leaves(packed, tree, some, margins[first + row :], job.rows)
+                    add_leaves(packed, packed.floats, tree, some, margins[first + row :], job.rows)
         if is_sparse:
             for row in range(count):
                 _scatter(packed, job.sparse, first + row, cells[row], True)

@@ -46,6 +46,7 @@ class Packed(Struct):
         slot[used] = np.arange(1, len(used) + 1)
         floats = aligned(2 * len(forest.feature), np.float64)
         super().__init__(nodes=nodes, features=np.concatenate([[0], used]), slot=slot)
+        self.levels = levels
         self.floats, self.links = floats, floats.view(np.int32)
         self.depth = np.zeros(forest.trees, np.int32)
         _pack(self, np.zeros(len(forest.feature), np.int32))

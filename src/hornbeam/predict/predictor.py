@@ -13,8 +13,8 @@ from hornbeam.model import Forest, Model
 from hornbeam.predict.direct import walk_directly
 from hornbeam.predict.engines import Engines
 from hornbeam.predict.job import Job
-from hornbeam.predict.lockstep import ROW_CELLS, row_kernel
 from hornbeam.predict.nodes import Nodes
+from hornbeam.predict.one_row import MOST_SLOTS, RowWalk
 from hornbeam.runtime.team import Team, hire, thread_count
 
 _CYCLES_PER_THREAD = 200_000  # less work than this does not repay waking a thread
@@ -29,6 +29,7 @@ class Predictor:
         self.model = model
         self._row_shape = (model.schema.width,)
         self._start = np.array(model.intercept, np.float64)
+        self._quick: dict[Any, Any] = {}
 
     def __reduce__(self) -> Any:
         return Predictor, (self.model,)
@@ -63,27 +64,53 @@ class Predictor:
         self, row: NDArray[np.float64], rounds: range | None = None
     ) -> NDArray[np.float64]:
         """The margins (outputs,) of one row (width,)."""
-        walk, packed, first, stop = self._row_walk
-        is_plain = row.dtype is _FLOAT64 and row.shape == self._row_shape and row.strides == (8,)
-        if walk is None or not is_plain or (rounds is not None and rounds.step != 1):
+        add, first, stop = self._adding
+        is_plain = row.dtype is _FLOAT64 and row.shape == self._row_shape and row.flags.c_contiguous
+        if add is None or not is_plain or (rounds is not None and rounds.step != 1):
             return self.margin(DenseTable(row[None]), rounds, threads=1)[0]
         if rounds is not None:
             trees = self._trees(rounds)
             first, stop = trees.start, trees.stop
         margin = self._start.copy()
-        walk(packed, row, margin, first, stop)
+        add(row, margin, first, stop)
         return margin
+
+    def quick_margin(self, x: Any) -> float | None:
+        """The only margin of a plain float vector that needs no reading. None for any other row.
+
+        The call costs about as much as a hundred trees, and reading the row as much again.
+        """
+        if type(x) is not np.ndarray or x.shape != self._row_shape or not x.flags.c_contiguous:
+            return None
+        try:
+            walk = self._quick[x.dtype]
+        except KeyError:
+            walk = self._quick[x.dtype] = self._quick_walk(x.dtype)
+        return walk and walk(x)
+
+    def _quick_walk(self, dtype: np.dtype[Any]) -> Callable[[NDArray[Any]], float] | None:
+        schema = self.model.schema
+        needs_reading = schema.columns or schema.missing == schema.missing
+        is_plain = dtype in (np.float32, np.float64)
+        if needs_reading or not is_plain or self.model.outputs > 1 or self._row_walk is None:
+            return None
+        return self._row_walk.to_float(dtype)
 
     @functools.cached_property
     def _engines(self) -> Engines:
         return Engines(self.model.forest, self.model.schema.category_counts())
 
     @functools.cached_property
-    def _row_walk(self) -> tuple[Callable[..., None] | None, Any, int, int]:
+    def _row_walk(self) -> RowWalk | None:
         engines, trees = self._engines, self._trees(self.model.default_rounds)
-        if not engines.can_pack or 2 * len(engines.packed.features) > ROW_CELLS:
-            return None, None, 0, 0
-        return row_kernel(engines.packed), engines.packed, trees.start, trees.stop
+        if not engines.can_pack or len(engines.packed.features) > MOST_SLOTS:
+            return None
+        return RowWalk(self.model.forest, engines.packed, self._start, trees.stop)
+
+    @functools.cached_property
+    def _adding(self) -> tuple[Callable[..., None] | None, int, int]:
+        walk = self._row_walk
+        return (None, 0, 0) if walk is None else (walk.into_margin(), 0, walk.usual_trees)
 
     def _trees(self, rounds: range) -> range:
         """The trees from the first of some rounds to the last."""

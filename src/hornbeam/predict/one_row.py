@@ -1,0 +1,169 @@
+"""The engine for one row: it goes down the top six levels of 128 trees at once, a byte each.
+
+This is the levels engine turned sideways, with a tree in each lane. A tree's *head* is padded to a
+full binary tree, so going down doubles its position. Below the heads, and for forests that have
+none, the row goes on in lockstep.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hornbeam.model.forest import LEAF, Forest
+from hornbeam.predict.columns import Columns, plan_columns, rank_of
+from hornbeam.predict.lockstep import add_leaves, descend, put_cells, start_at_roots
+from hornbeam.predict.packed import Packed
+from hornbeam.runtime import simd
+from hornbeam.runtime.jit import brief_kernel, helper
+from hornbeam.runtime.lookup import look_up, opaque
+from hornbeam.runtime.spans import F32, F64, I32, I64, U8, U8x2, aligned, round_up, scratch
+from hornbeam.runtime.structs import Struct
+
+MOST_SLOTS = 4096
+_CELLS = 2 * MOST_SLOTS  # kept on the stack
+_LANES, _HEIGHT = 128, 6
+_EXITS = 1 << _HEIGHT
+_RANKS = 256  # two for each column: as it is, and flipped
+_FEWEST_TREES = 24  # that repay ranking the row
+
+
+class RowWalk(Struct):
+    packed: Packed
+    intercept: F64
+    usual_trees: int
+    columns: Columns
+    heads: U8x2  # per _LANES trees and per split, level by level: which rank, then the limit
+    exit_place: I32  # (trees * _EXITS,)
+    exit_value: F64  # the same, if every exit is a leaf of one value
+
+    def __init__(self, forest: Forest, packed: Packed, intercept: F64, usual_trees: int) -> None:
+        super().__init__(packed=packed, intercept=intercept, usual_trees=usual_trees)
+        if not packed.has_sets and forest.trees >= _FEWEST_TREES:
+            self._plan_heads(forest)
+
+    def _plan_heads(self, forest: Forest) -> None:
+        roots = forest.tree_start[:-1, None]
+        levels = [roots]
+        for _ in range(_HEIGHT):
+            above = levels[-1].repeat(2, axis=1)
+            left = forest.left[above]
+            levels.append(
+                np.where(left == LEAF, above, roots + left + np.arange(left.shape[1]) % 2)
+            )
+        exits, nodes = levels.pop().ravel(), np.hstack(levels)
+        is_split = forest.left[nodes] != LEAF
+        columns, tests = plan_columns(forest, self.packed, nodes[is_split])
+        if not 0 < 2 * len(columns.slot) <= _RANKS:
+            return
+        tables = np.zeros((2, round_up(forest.trees, _LANES), _EXITS - 1), np.uint8)
+        tables[1] = 255
+        tables[0, : forest.trees][is_split] = 2 * tests.column + tests.flip
+        tables[1, : forest.trees][is_split] = tests.limit
+        by_group = tables.reshape(2, -1, _LANES, _EXITS - 1).transpose(1, 3, 0, 2)
+        self.columns, self.heads = columns, aligned((len(by_group), by_group[0].size), np.uint8)
+        self.heads.reshape(by_group.shape)[:] = by_group
+        if self.packed.depth.max() <= _HEIGHT and forest.leaf_width == 1:
+            self.exit_value = forest.value[exits, 0]
+        else:
+            self.exit_place = (2 * exits).astype(np.int32)
+
+    def into_margin(self) -> Callable[[NDArray[np.float64], NDArray[np.float64], int, int], None]:
+        """An unchecked function that adds to a margin: `(row, margin, first_tree, stop_tree)`."""
+        chosen = _add_with_sets if self.packed.has_sets else _add
+        return functools.partial(chosen.unchecked, self)
+
+    def to_float(self, dtype: np.dtype[Any]) -> Callable[[NDArray[Any]], float]:
+        """An unchecked function from a row to its margin, for one output and no categories."""
+        chosen = _margin_of_singles if dtype == np.float32 else _margin_of_doubles
+        return functools.partial(chosen.unchecked, self)
+
+
+@helper(inline=True)
+def _rank_row(walk: RowWalk, cells: F64, ranks: U8) -> None:
+    columns = walk.columns
+    for column in range(len(columns.slot)):
+        rank = rank_of(columns, column, cells[2 * columns.slot[column]])
+        ranks[2 * column], ranks[2 * column + 1] = rank, rank - 1
+
+
+@helper(inline=True)
+def _descend_heads(heads: U8, ranks: U8, count: int, exits: U8) -> None:
+    position = simd.splat(np.uint8(0), _LANES)
+    for level in range(_HEIGHT):
+        tables = heads[((1 << level) - 1) * 2 * _LANES :]
+        choice, limit = simd.load(tables, 0, _LANES), simd.load(tables, _LANES, _LANES)
+        for other in range(1, 1 << level):
+            is_here, start = position == other, other * 2 * _LANES
+            choice = simd.select(is_here, simd.load(tables, start, _LANES), choice)
+            limit = simd.select(is_here, simd.load(tables, start + _LANES, _LANES), limit)
+        position += position
+        position = simd.select(look_up(ranks, 0, count, choice) > limit, position + 1, position)
+    simd.store(exits, 0, position)
+
+
+@helper(inline=True)
+def _walk_row(
+    walk: RowWalk, row: Any, margin: F64, first_tree: int, stop_tree: int, has_sets: int
+) -> None:
+    packed, cells, room = walk.packed, scratch(_CELLS, np.float64), scratch(_LANES, np.int64)
+    ranks, exits = scratch(_RANKS, np.uint8), scratch(_LANES, np.uint8)
+    cells[0] = np.nan
+    for slot in range(1, len(packed.features)):
+        put_cells(cells, slot, row[opaque(packed.features[slot])])
+    has_heads = not has_sets and len(walk.heads) > 0
+    if has_heads:
+        _rank_row(walk, cells, ranks)
+    for group in range(first_tree & -_LANES, stop_tree, _LANES):
+        first = max(group, first_tree)
+        places, floats, level = room[: min(group + _LANES, stop_tree) - first], packed.floats, 1
+        if has_heads:
+            _descend_heads(walk.heads[group // _LANES], ranks, 2 * len(walk.columns.slot), exits)
+            _leave_heads(walk, exits[first - group :], first, places)
+            level = _HEIGHT
+        else:
+            start_at_roots(packed, cells, first, places, has_sets)
+        if len(walk.exit_value):
+            floats = walk.exit_value
+        else:
+            descend(packed, cells, first, places, level, has_sets)
+        add_leaves(packed, floats, first, places, margin, 1)
+
+
+@helper(inline=True)
+def _leave_heads(walk: RowWalk, exits: U8, first_tree: int, places: I64) -> None:
+    for tree in range(len(places)):
+        places[tree] = (first_tree + tree) * _EXITS + exits[tree]
+    if len(walk.exit_place):
+        for tree in range(len(places)):
+            places[tree] = walk.exit_place[opaque(places[tree])]
+
+
+@brief_kernel
+def _add(walk: RowWalk, row: F64, margin: F64, first_tree: int, stop_tree: int) -> None:
+    _walk_row(walk, row, margin, first_tree, stop_tree, 0)
+
+
+@brief_kernel
+def _add_with_sets(walk: RowWalk, row: F64, margin: F64, first_tree: int, stop_tree: int) -> None:
+    _walk_row(walk, row, margin, first_tree, stop_tree, 1)
+
+
+@helper(inline=True)
+def _only_margin(walk: RowWalk, row: Any) -> float:
+    margin = scratch(1, np.float64)
+    margin[0] = walk.intercept[0]
+    _walk_row(walk, row, margin, 0, walk.usual_trees, 0)
+    return margin[0]
+
+
+@brief_kernel
+def _margin_of_singles(walk: RowWalk, row: F32) -> float:
+    return _only_margin(walk, row)
+
+
+@brief_kernel
+def _margin_of_doubles(walk: RowWalk, row: F64) -> float:
+    return _only_margin(walk, row)
