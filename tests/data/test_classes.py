@@ -50,6 +50,7 @@ def test_known_classes_match_across_number_types():
         (["a", None], "row 1 is missing"),
         (np.arange(300), "300 distinct values"),
         (np.arange(10**5) % (MAX_CLASSES + 1), "too many for classes"),
+        (pl.Series(np.arange(10**5)).cast(pl.String), "65,536 distinct values in 65,536 rows"),
         (np.zeros((3, 2)), "one value per row"),
     ],
 )

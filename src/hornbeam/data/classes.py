@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hornbeam.data.ingest.columns import Numbers, Raw, as_coded, naming, used_values
+from hornbeam.data.ingest.columns import Raw, as_coded, first_rows, naming, used_values
 from hornbeam.data.ingest.sources import open_columns
 from hornbeam.data.values import canonical, family, in_order, plain
 from hornbeam.errors import DataError
@@ -20,13 +20,10 @@ _FEW_CLASSES = 100  # with more, classes of under two rows on average are taken 
 def find_classes(y: Any) -> tuple[tuple[Any, ...], NDArray[np.int64]]:
     """The distinct labels in rising order, and each row's place among them."""
     raw = _one_column(y, "label")
-    if isinstance(raw, Numbers) and len(raw.values) > _SAMPLE:
-        _rank_classes(Numbers(raw.values[:_SAMPLE], _first(raw.hidden)), len(raw.values))
-    return _rank_classes(raw, len(raw[0]))
-
-
-def _first(hidden: NDArray[np.bool_] | None) -> NDArray[np.bool_] | None:
-    return None if hidden is None else hidden[:_SAMPLE]
+    rows = len(raw[0])
+    if rows > _SAMPLE:
+        _rank_classes(first_rows(raw, _SAMPLE), rows)
+    return _rank_classes(raw, rows)
 
 
 def _rank_classes(raw: Raw, rows: int) -> tuple[tuple[Any, ...], NDArray[np.int64]]:

@@ -205,5 +205,13 @@ def is_blank(raw: Raw, missing: float) -> bool:
     return True
 
 
-def first_row(coded: Coded, place: int) -> int:
+def first_rows(raw: Raw, count: int) -> Raw:
+    if isinstance(raw, Coded):
+        return raw._replace(codes=raw.codes[:count])
+    if isinstance(raw, Numbers) and raw.hidden is not None:
+        return Numbers(raw.values[:count], raw.hidden[:count])
+    return raw._replace(values=raw.values[:count])
+
+
+def row_holding(coded: Coded, place: int) -> int:
     return int(np.argmax(coded.codes == place))

@@ -13,8 +13,8 @@ from hornbeam.data.ingest.columns import (
     Raw,
     Times,
     as_coded,
-    first_row,
     is_blank,
+    row_holding,
     used_places,
     used_values,
 )
@@ -124,6 +124,6 @@ def _mixed(coded: Coded, found: dict[Any, int]) -> DataError:
     one = next(iter(found))
     other = next(value for value in found if family(type(value)) != family(type(one)))
     return DataError(
-        f"it mixes {one!r} (row {first_row(coded, found[one])}) with {other!r} "
-        f"(row {first_row(coded, found[other])}); give it one type, or declare it categorical"
+        f"it mixes {one!r} (row {row_holding(coded, found[one])}) with {other!r} "
+        f"(row {row_holding(coded, found[other])}); give it one type, or declare it categorical"
     )
