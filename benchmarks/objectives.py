@@ -155,7 +155,7 @@ def timed_columns(objective: str, signal: np.ndarray) -> dict[str, np.ndarray]:
 
 
 def speed(name: str, options: Any) -> dict[str, Any]:
-    """From arrays to a model. With a metric, a further quarter as many rows are scored each round."""
+    """From arrays to a model. With a metric, a quarter as many rows are scored each round."""
     objective, rows = name.partition("+")[0], options.rows or 100_000
     X, signal = harness.generated(rows + rows // 4, 30)
     columns, params = timed_columns(objective, signal), {"objective": objective} | TIMED[name]

@@ -13,7 +13,7 @@ from hornbeam.metrics.labels import REAL, Domain, checked_labels, labels_of
 from hornbeam.metrics.links import IDENTITY, Link
 from hornbeam.params import Params
 from hornbeam.runtime.collective import ALONE, Collective
-from hornbeam.runtime.spans import I32, F32x2, F64x2
+from hornbeam.runtime.spans import F64, I32, F32x2, F64x2
 from hornbeam.runtime.team import Team
 
 # Fills the gradient and hessian arrays from the margins as they now are, given the round's number.
@@ -67,6 +67,11 @@ class Objective(abc.ABC):
         """At most 1. Where the labels' scale makes hessians tiny, the factor by which
         `reg_lambda` and `min_child_weight` shrink if they are left unset."""
         return 1.0
+
+    def label_spread(self, lowest: F64, highest: F64) -> F64:
+        """Each target's range of labels as the loss feels it: about the size of a gradient over
+        the root of its hessian. Below 1, it lowers the least gain that is worth a split."""
+        return highest - lowest
 
     def intercept(
         self, targets: Targets, outputs: int, team: Team, collective: Collective

@@ -34,7 +34,9 @@ class LogLinked(Objective):
         return np.exp(np.asarray(intercept, np.float64))
 
 
-class _Compound(LogLinked, Pointwise):
+class _PowerVariance(LogLinked, Pointwise):
+    """A label's variance goes with its mean to the `power`."""
+
     domain, power = NOT_NEGATIVE, 1.0
 
     def best_constant(
@@ -42,6 +44,9 @@ class _Compound(LogLinked, Pointwise):
     ) -> NDArray[np.float64]:
         means = self.label_means(targets, collective)
         return np.log(np.where(means > 0, means, _NO_EVENTS))
+
+    def label_spread(self, lowest: F64, highest: F64) -> F64:
+        return (highest - lowest) / np.where(highest > 0, highest, 1.0) ** (self.power / 2)
 
     def hessian_unit(self, targets: Targets, collective: Collective) -> float:
         """1 for counts. For smaller amounts, the hessian at the mean positive label."""
@@ -52,7 +57,7 @@ class _Compound(LogLinked, Pointwise):
         return float(unit ** (2 - self.power))
 
 
-class Poisson(_Compound):
+class Poisson(_PowerVariance):
     name, default_metric, default_max_delta_step = "count:poisson", "poisson-nloglik", 0.7
 
     def settings(self) -> ArrayLike:
@@ -66,7 +71,7 @@ class Poisson(_Compound):
         return rate - label, rate * exp(settings[0])  # damped by max_delta_step, as in XGBoost
 
 
-class Tweedie(_Compound):
+class Tweedie(_PowerVariance):
     name = "reg:tweedie"
 
     def __init__(self, params: Params) -> None:
@@ -86,9 +91,9 @@ class Tweedie(_Compound):
         return expected - seen, (2 - power) * expected + (power - 1) * seen
 
 
-class Gamma(LogLinked, Pointwise):
+class Gamma(_PowerVariance):
     name, default_metric, domain = "reg:gamma", "gamma-deviance", POSITIVE
-    weighs_positives = True
+    weighs_positives, power = True, 2.0
     # Newton's step for a leaf whose labels are r times too small is 1 - r, not -log(r).
     default_max_delta_step = 3.0
 

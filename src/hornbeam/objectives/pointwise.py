@@ -108,10 +108,18 @@ class Pointwise(Objective):
         hessian: F32x2,
         collective: Collective,
     ) -> GradientStep:
+        return self.step_with(
+            settings_table(self.settings(), len(margin)), targets, margin, gradient, hessian
+        )
+
+    def step_with(
+        self, settings: F64x2, targets: Targets, margin: F64x2, gradient: F32x2, hessian: F32x2
+    ) -> GradientStep:
+        """`gradients`, with (outputs, any) settings that the caller may change between steps."""
         state = Derivatives(
             margin=margin,
             label=labels_of(targets, self.name),
-            settings=settings_table(self.settings(), len(margin)),
+            settings=settings,
             positive_weight=self._positive_weight(targets),
             gradient=gradient,
             hessian=hessian,

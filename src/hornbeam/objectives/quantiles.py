@@ -1,25 +1,30 @@
 """Medians, quantiles and expectiles."""
 
+import math
 from typing import ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from hornbeam.data.targets import Targets
-from hornbeam.metrics.labels import checked_labels
-from hornbeam.metrics.links import in_order_of
+from hornbeam.metrics.labels import checked_labels, labels_of
+from hornbeam.metrics.links import AS_IS, in_order_of
+from hornbeam.metrics.pointwise import mean_scorer, row_loss
 from hornbeam.metrics.regression import levels
-from hornbeam.objectives.base import LeafFit
+from hornbeam.objectives.base import GradientStep, LeafFit
 from hornbeam.objectives.leaves import LeafFitter, best_constants
 from hornbeam.objectives.pointwise import Pointwise, row_derivatives
 from hornbeam.objectives.solvers import quantile_step, root_step
 from hornbeam.params import Params
 from hornbeam.runtime.collective import Collective
 from hornbeam.runtime.jit import Task
-from hornbeam.runtime.simd import select
-from hornbeam.runtime.spans import F64, F64x2
+from hornbeam.runtime.mathematics import log
+from hornbeam.runtime.simd import convert, maximum, minimum, select, sqrt
+from hornbeam.runtime.spans import F64, F32x2, F64x2
 from hornbeam.runtime.team import Team
 from hornbeam.runtime.vectors import Vector
+
+_TINY = 1e-300
 
 
 class _AtLevels(Pointwise):
@@ -54,24 +59,63 @@ class Quantile(_AtLevels):
     name, default_metric, has_unit_hessian = "reg:quantileerror", "quantile", True
     solver = quantile_step
 
+    def label_spread(self, lowest: F64, highest: F64) -> F64:
+        return np.sign(highest - lowest)
+
     @staticmethod
     @row_derivatives
     def derivatives(margin: Vector, label: Vector, settings: F64) -> tuple[Vector, Vector]:
-        return select(
-            margin > label, 1 - settings[0], select(margin < label, -settings[0], 0.0)
-        ), 1.0
+        below = select(margin < label, -settings[0], 0.0)
+        return select(margin > label, 1 - settings[0], below), 1.0
 
     def leaf_fit(self, targets: Targets, margin: F64x2, collective: Collective) -> LeafFit:
         return LeafFitter(self.solver, self.settings(), targets, margin, collective)
 
 
+@row_loss
+def _log_distance(margin: Vector, label: Vector, settings: F64) -> Vector:
+    return log(maximum(_TINY, abs(margin - label)))
+
+
 class AbsoluteError(Quantile):
+    """Leaves are exact medians. Splits are chosen by the error's sign with its jump rounded off,
+    since a row that is nearly right says little about which way to go.
+
+    The rounding is as wide as half the errors' geometric mean, which outliers hardly move, and
+    which exact fits, as of a common label, bring to nothing.
+    """
+
     name, default_metric, levels = "reg:absoluteerror", "mae", (0.5,)
 
     @staticmethod
     @row_derivatives
     def derivatives(margin: Vector, label: Vector, settings: F64) -> tuple[Vector, Vector]:
-        return select(margin > label, 1.0, select(margin < label, -1.0, 0.0)), 1.0
+        widths = convert(maximum(-1e15, minimum(1e15, (margin - label) * settings[0])), np.float32)
+        return widths / sqrt(1.0 + widths * widths), 1.0
+
+    def gradients(
+        self,
+        targets: Targets,
+        margin: F64x2,
+        gradient: F32x2,
+        hessian: F32x2,
+        collective: Collective,
+    ) -> GradientStep:
+        settings, address = np.empty((len(margin), 1)), _log_distance.address(AS_IS)
+        fill = self.step_with(settings, targets, margin, gradient, hessian)
+        distances = [
+            mean_scorer(address, targets, collective, margin=own, label=label, settings=settings)
+            for own, label in zip(
+                margin[:, None], labels_of(targets, self.name)[:, None], strict=True
+            )
+        ]
+
+        def step(team: Team, round_number: int) -> None:
+            for output, distance in enumerate(distances):
+                settings[output, 0] = 2 * math.exp(-distance(team))
+            fill(team, round_number)
+
+        return step
 
 
 class Expectile(_AtLevels):

@@ -41,6 +41,9 @@ class PseudoHuber(Pointwise):
     def settings(self) -> ArrayLike:
         return [1 / self.params.huber_slope]
 
+    def label_spread(self, lowest: F64, highest: F64) -> F64:
+        return np.minimum(highest - lowest, self.params.huber_slope)
+
     @staticmethod
     @row_derivatives
     def derivatives(margin: Vector, label: Vector, settings: F64) -> tuple[Vector, Vector]:
@@ -69,6 +72,9 @@ class SquaredLogError(Pointwise):
 
     name, default_metric, has_unit_hessian = "reg:squaredlogerror", "rmsle", True
     domain = ABOVE_MINUS_ONE
+
+    def label_spread(self, lowest: F64, highest: F64) -> F64:
+        return np.log1p(highest) - np.log1p(lowest)
 
     @staticmethod
     @row_derivatives
