@@ -8,7 +8,7 @@ import pytest
 from hornbeam.runtime.jit import kernel, task
 from hornbeam.runtime.spans import I64
 from hornbeam.runtime.structs import Struct
-from hornbeam.runtime.system import PythonTask, atomic_add
+from hornbeam.runtime.system import atomic_add
 from hornbeam.runtime.team import Team, hire, run, thread_count
 
 
@@ -74,10 +74,8 @@ def test_a_python_task_keeps_its_error():
     def fail(item):
         raise KeyError(item)
 
-    hook = PythonTask(fail)
-    with pytest.raises(RuntimeError), hire(1) as team:
-        team.run(hook.address, Visits(), 1)
-    assert isinstance(hook.error, KeyError)
+    with pytest.raises(KeyError), hire(3) as team:
+        team.each(fail, 9)
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")

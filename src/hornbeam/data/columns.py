@@ -74,20 +74,36 @@ def stored_bytes(columns: Columns, feature: int) -> U8:
 def _bin_block(state: _Binning, block: int, thread: int) -> None:
     columns, first = state.columns, block * _BLOCK
     values = scratch(_BLOCK, np.float64)[: min(_BLOCK, columns.rows - first)]
+    bins = scratch(_BLOCK, np.int32)
     for feature in range(len(columns.size)):
         read_column(state.table, feature, first, values)
         edges, stored = edges_of(columns.cuts, feature), stored_bytes(columns, feature)
         if columns.size[feature] == 1:
             _bin_bytes(edges, values, stored[first:])
             continue
-        is_categorical = columns.cuts.categorical[feature]
+        if columns.cuts.categorical[feature]:
+            for i in range(len(values)):
+                bins[i] = int(values[i]) + 1 if values[i] >= 0 else MISSING_BIN
+        else:
+            _bin_many(edges, values, bins)
         for i in range(len(values)):
-            value = values[i]
-            found = int(value) + 1 if is_categorical and value >= 0 else bin_of(edges, value)
             if columns.size[feature] == 2:
-                view_as(stored, np.uint16)[first + i] = found
+                view_as(stored, np.uint16)[first + i] = bins[i]
             else:
-                view_as(stored, np.int32)[first + i] = found
+                view_as(stored, np.int32)[first + i] = bins[i]
+
+
+@helper
+def _bin_many(edges: F64, values: F64, bins: I32) -> None:
+    """Binary searches in lockstep, so that none waits for its own last step."""
+    for i in range(len(values)):
+        bins[i] = values[i] == values[i]
+    length = len(edges)
+    while length > 1:
+        half = length >> 1
+        for i in range(len(values)):
+            bins[i] += half * (edges[bins[i] + half - 1] <= values[i])
+        length -= half
 
 
 @helper

@@ -8,6 +8,7 @@ import numpy as np
 from hornbeam.grow.state import NONE, Nodes, Rule
 from hornbeam.runtime import simd
 from hornbeam.runtime.jit import helper
+from hornbeam.runtime.mathematics import log
 from hornbeam.runtime.spans import I64, I64x2
 from hornbeam.runtime.vectors import Vector
 
@@ -55,6 +56,9 @@ def weight_and_score(
     rule: Rule, gradient: Vector, hessian: Vector, lower: float, upper: float
 ) -> tuple[Vector, Vector]:
     """The best weight within bounds, and twice the fall in loss that it brings."""
+    if rule.is_entropy:  # the gradient is minus a class's weight, so the leaf is that class's share
+        share = simd.select(hessian > 0.0, -gradient / hessian, 0.0)
+        return share, -gradient * log(simd.maximum(share, 1e-300))
     pull = simd.minimum(simd.maximum(gradient, -rule.reg_alpha), rule.reg_alpha) - gradient
     curvature = hessian + rule.reg_lambda
     weight = simd.select(hessian > 0.0, pull / curvature, 0.0)

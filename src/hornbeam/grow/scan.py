@@ -9,6 +9,7 @@ from hornbeam.grow.state import NONE, Desk, Growth
 from hornbeam.runtime import simd
 from hornbeam.runtime.jit import helper, task
 from hornbeam.runtime.spans import F64, I64, I64x2, copy_into
+from hornbeam.runtime.structs import Address
 from hornbeam.runtime.team import acquire, call, release
 
 
@@ -41,7 +42,7 @@ def could_win(growth: Growth, node: int, bound: float) -> bool:
 def score_bound(growth: Growth, node: int, cells: I64x2, first: int, stop: int) -> float:
     """At least the score of a numeric feature's best split."""
     rule = growth.rule
-    if rule.is_wide or rule.outputs > 1:
+    if rule.is_wide or rule.outputs > 1 or rule.is_entropy:
         return np.inf
     total, missing = growth.nodes.sums[node, 0], cells[0, first]
     bound = quick_bound(rule, total, cells[0], first, stop, missing)
@@ -128,6 +129,11 @@ def _subtract(larger: I64x2, first: int, stop: int, smaller: I64x2, origin: int)
 
 
 @helper
+def _scanner(growth: Growth, feature: int) -> Address:
+    return growth.scan_categories if growth.cuts.categorical[feature] else growth.scan_numbers
+
+
+@helper
 def _judge(growth: Growth, thread: int, node: int, tile: int, bounds: F64, top: int) -> None:
     """Scan the feature with the highest bound, and then any other that might still beat it."""
     layout, desk, cuts = growth.layout, growth.desks[thread], growth.cuts
@@ -139,9 +145,10 @@ def _judge(growth: Growth, thread: int, node: int, tile: int, bounds: F64, top: 
         place = layout.tile_start[tile] + index
         feature = layout.feature[place]
         first, stop = layout.cell_start[place] - origin, layout.cell_start[place + 1] - origin
-        if cuts.categorical[feature]:
+        scanner = _scanner(growth, feature)
+        if scanner:
             desk.node, desk.histogram, desk.first = node, growth.nodes.histogram[node], first
-            call(growth.scan_categories, growth, feature, thread)
+            call(scanner, growth, feature, thread)
             continue
         gain, bin_, is_left = best_threshold(growth, desk, node, feature, cells, first, stop, False)
         above = cuts.start[feature] + bin_ + 1
@@ -176,7 +183,7 @@ def finish(growth: Growth, item: int, thread: int) -> None:
                 own, start = cells_of(growth, desk, nodes.histogram[child], tile)
                 desk.bounds[which, index] = (
                     np.inf
-                    if growth.cuts.categorical[feature]
+                    if _scanner(growth, feature)
                     else score_bound(growth, child, own, first - start, stop - start)
                 )
     for which in range(1 + (sibling != NONE)):

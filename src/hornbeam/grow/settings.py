@@ -55,8 +55,19 @@ class Weights:
 
 
 @dataclasses.dataclass(frozen=True)
+class Criterion:
+    """How boosting's relatives choose their splits."""
+
+    # For vector leaves whose gradients are minus the one-hot labels, and whose hessians are 1.
+    is_entropy: bool = False
+    is_random: bool = False  # one drawn threshold per feature; not for the exact method
+    least_gain: float = _LEAST_GAIN
+
+
+@dataclasses.dataclass(frozen=True)
 class Settings:
     params: Params
+    criterion: Criterion
     outputs: int  # of one tree
     weights: Weights
     row_hessian: float  # the default of reg_lambda and min_child_weight
@@ -88,6 +99,7 @@ class Settings:
 
 def resolve(
     params: Params,
+    criterion: Criterion,
     schema: Schema,
     outputs: int,
     weights: Weights,
@@ -102,11 +114,12 @@ def resolve(
     max_step = default_max_step if params.max_delta_step is None else params.max_delta_step
     return Settings(
         params,
+        criterion,
         outputs if params.multi_strategy == "multi_output_tree" else 1,
         weights,
         weights.typical * hessian_unit,
         max_step or np.inf,
-        max(_LEAST_GAIN * weights.typical * min(1.0, label_range) ** 2, 1e-300),
+        max(criterion.least_gain * weights.typical * min(1.0, label_range) ** 2, 1e-300),
         _directions(params, schema),
         [
             sorted({_index_of(feature, schema, "interaction_constraints") for feature in group})

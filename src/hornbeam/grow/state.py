@@ -44,6 +44,7 @@ class Rule(Struct):
     min_child_weight: float
     min_child_samples: int
     monotone: I64  # per feature
+    is_entropy: bool
     outputs: int
     is_wide: bool
     lanes: int
@@ -212,6 +213,7 @@ class Growth(Struct):
     accumulate: Address
     finish: Address
     scan_categories: Address
+    scan_numbers: Address  # in place of the search over all thresholds
     choose_features: Address
     feature_state: int
     choose_nodes: Address

@@ -8,6 +8,8 @@ import numpy as np
 from hornbeam.data.blocks import Allocate, Blocks
 from hornbeam.data.page import CELL_GROUP, Page
 from hornbeam.grow import accumulate, frontier, histogram, leaves, loop, partition, quantize, scan
+from hornbeam.grow.categories import scan_categories
+from hornbeam.grow.random_splits import scan_at_random
 from hornbeam.grow.settings import Settings
 from hornbeam.grow.state import NONE, Desk, Growth, Nodes, Plan, Rule, Shard
 from hornbeam.runtime.spans import I64, I32x2, aligned, round_up
@@ -46,6 +48,7 @@ def make_rule(settings: Settings, is_wide: bool) -> Rule:
         min_child_weight=settings.min_child_weight,
         min_child_samples=min(params.min_child_samples, 2**60),
         monotone=settings.monotone,
+        is_entropy=settings.criterion.is_entropy,
         outputs=settings.outputs,
         is_wide=is_wide,
         lanes=lanes + counts,
@@ -215,9 +218,9 @@ def _bind_tasks(growth: Growth, settings: Settings, page: Page) -> None:
     policy = frontier.choose_best if _is_best_first(settings) else frontier.choose_level
     growth.choose_nodes = policy.address()
     if growth.cuts.categorical.any():
-        from hornbeam.grow.categories import scan_categories
-
         growth.scan_categories = scan_categories.address()
+    if settings.criterion.is_random:
+        growth.scan_numbers = scan_at_random.address()
     if settings.params.tree_method != "exact":
         growth.search, growth.search_state = histogram.search.address(), growth.address
         growth.build, growth.finish = histogram.build.address(), scan.finish.address()

@@ -136,19 +136,20 @@ def try_task(typer: Any, task: Any, state: Any, item: Any, thread: Any) -> Any:
 
 
 class PythonTask:
-    """A Python function of `item`, given a task's address. What it raises is kept in `error`."""
+    """A Python function of `item`, given a task's address. Run it within `raising`."""
 
     _prototype = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_int64] * 5)
 
     def __init__(self, function: Callable[[int], None]) -> None:
-        self.error: BaseException | None = None
+        # Not reached through `self`: a cycle would keep the function's data alive.
+        self._errors = errors = list[BaseException]()
 
         def call(result: int, exception: int, state: int, item: int, thread: int) -> int:
             try:
-                if self.error is None:
+                if not errors:
                     function(item)
             except BaseException as error:  # noqa: BLE001 - it cannot cross compiled code
-                self.error = error
+                errors.append(error)
                 return 1
             return 0
 
@@ -161,7 +162,8 @@ class PythonTask:
         try:
             yield
         except RuntimeError:
-            error, self.error = self.error, None
-            if error is None:
+            if not self._errors:
                 raise
+            error = self._errors[0]
+            self._errors.clear()
             raise error from None

@@ -12,7 +12,7 @@ from hornbeam.data.cutting import EVERY_VALUE
 from hornbeam.errors import DataError, ParameterError
 from hornbeam.grow.grower import Grower, RowState, unpaged
 from hornbeam.grow.record import Record
-from hornbeam.grow.settings import Weights, label_range, resolve
+from hornbeam.grow.settings import Criterion, Weights, label_range, resolve
 from hornbeam.model import Forest, Model
 from hornbeam.objectives import metrics_for, objective_for
 from hornbeam.params import Params
@@ -49,6 +49,8 @@ class _Tracked:
 
 class Trainer:
     """All data sets are in one schema: that of `start`, if training goes on from a model."""
+
+    criterion = Criterion()
 
     def __init__(
         self,
@@ -93,9 +95,12 @@ class Trainer:
 
     def _begin(self, team: Team) -> None:
         targets, start, params = self._data.targets, self._start, self.params
-        self.outputs = self._objective.outputs(targets, self._collective)
         if self._is_custom and start is not None:
             self.outputs = start.outputs
+        elif self._is_custom and (targets.label is None or params.num_class):
+            self.outputs = params.num_class or 1
+        else:
+            self.outputs = self._objective.outputs(targets, self._collective)
         width = self.outputs if params.multi_strategy == "multi_output_tree" else 1
         self._earlier = Forest.empty(width) if start is None else start.forest
         if start is not None:
@@ -139,6 +144,7 @@ class Trainer:
         )
         settings = resolve(
             params,
+            self.criterion,
             self._data.schema,
             self.outputs,
             Weights.of(self._weight, targets.rows, collective),

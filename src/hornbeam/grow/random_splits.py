@@ -1,0 +1,52 @@
+"""Extremely randomised trees (Geurts, Ernst and Wehenkel, 2006): one threshold per feature, drawn
+evenly between the node's least and greatest value."""
+
+import numpy as np
+
+from hornbeam.grow.scan import best_threshold, offer_threshold
+from hornbeam.grow.state import NONE, Growth
+from hornbeam.runtime import simd
+from hornbeam.runtime.hashing import uniform
+from hornbeam.runtime.jit import helper, task
+from hornbeam.runtime.ordering import count_below
+from hornbeam.runtime.spans import I64x2
+
+
+@helper
+def _count_equal(cells: I64x2, first: int, stop: int, model: int) -> int:
+    """How many running totals are those of one cell, in every lane."""
+    count = 0
+    for at in range(first, stop, 8):
+        equal = simd.lane_numbers(np.int64, 8) < stop - at
+        for lane in range(len(cells)):
+            equal = equal & (simd.load(cells[lane], at, 8) == cells[lane, model])
+        count += simd.count_ones(simd.mask_bits(equal))
+    return count
+
+
+@task
+def scan_at_random(growth: Growth, feature: int, thread: int) -> None:
+    """Offer one split of a feature for `desk.node`, whose cells start at `desk.first`."""
+    desk, cuts = growth.desks[thread], growth.cuts
+    cells = desk.cells if desk.histogram == NONE else growth.pool[desk.histogram]
+    begins = cuts.values[cuts.start[feature] : cuts.start[feature + 1]]
+    first, stop = desk.first, desk.first + len(begins)
+    lowest = _count_equal(cells, first, stop, first)
+    highest = len(begins) - _count_equal(cells, first, stop, stop - 1)
+    if highest == 0:
+        return
+    bin_ = highest  # with one value present, that can only be set against the missing
+    if lowest < highest:
+        luck = uniform(growth.nodes.key[desk.node], feature)
+        drawn = begins[lowest] * (1 - luck) + begins[highest] * luck
+        bin_ = lowest + count_below(begins[lowest + 1 : highest], drawn)
+    for lane in range(len(cells)):
+        simd.store(desk.candidates[lane], 0, simd.splat(cells[lane, first + bin_], 8))
+        desk.candidates[lane, 0] = cells[lane, first]
+    gain, place, is_left = best_threshold(
+        growth, desk, desk.node, feature, desk.candidates, 0, 8, False
+    )
+    threshold = begins[bin_ + 1] if bin_ + 1 < len(begins) else np.nan
+    offer_threshold(
+        growth, desk, desk.node, feature, gain, bin_ if place else 0, threshold, is_left
+    )
