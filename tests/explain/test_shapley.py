@@ -2,6 +2,7 @@ import dataclasses
 import itertools
 import math
 import pickle
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -229,6 +230,29 @@ def test_a_row_gets_the_same_bits_however_it_is_asked_for():
     for values in [*found, pickle.loads(pickle.dumps(explainer)).contributions(table)]:
         assert_array_equal(values, found[0])
     assert_array_equal(explainer.contributions(table.take(slice(70, 71))), found[0][70:71])
+
+
+def test_few_rows_reuse_memory_but_keep_none_of_the_callers():
+    model = random_model(categories={1: 9})
+    explainer = Explainer(model)
+    for seed, (rows, rounds) in enumerate([(1, None), (8, None), (3, range(2)), (2, range(2))]):
+        table = random_table(model, rows, seed, is_sparse=seed % 2)
+        close(explainer.contributions(table, rounds).sum(-1), slow_margin(model, table, rounds))
+    held = weakref.ref(table)
+    del table
+    assert held() is None
+
+
+@pytest.mark.parametrize(
+    "listed", [[0], [62], [63], [5, 64], [127], [3, 9_000], range(0, 9_999, 7)]
+)
+def test_category_sets_of_every_size(listed):
+    nodes = [{"feature": 0, "left": 1, "categories": list(listed)}, {"value": -1}, {"value": 1}]
+    model = Model(Schema(1), forest_of([nodes]), np.zeros(1), Params())
+    table = DenseTable(np.append(np.arange(10_000), np.nan)[:, None])
+    margin = slow_margin(model, table)
+    close(Explainer(model).contributions(table)[..., 0], margin)
+    close(Explainer(model).contributions(table, background=table)[..., 0], margin - margin.mean())
 
 
 def test_long_calls_are_cut_into_runs(monkeypatch):

@@ -16,7 +16,6 @@ import numpy as np
 from hornbeam.explain.blocks import (
     Job,
     leaf_place,
-    new_listing,
     read_block,
     rows_of,
     split_values,
@@ -71,7 +70,6 @@ class _Crowd(Struct):
     groups: I64  # per level
     failures: I64x3  # (slots, groups, words)
     renumbered: I32  # per old group and side: the new group, or -1
-    listing: F64
 
     def __init__(self, plan: Plan, values: F64x2) -> None:
         rows = values.shape[1]
@@ -81,7 +79,6 @@ class _Crowd(Struct):
             groups=np.ones(plan.levels + 16, np.int64),
             failures=np.zeros((2 * plan.levels, rows, words_for(plan)), np.int64),
             renumbered=np.zeros(2 * rows, np.int32),
-            listing=new_listing(plan),
         )
 
 
@@ -136,7 +133,7 @@ def _regroup(plan: Plan, crowd: _Crowd, split: int, bit: int, words: int) -> Non
         not plan.integers[split, FLAGS] & MISSING_GOES_LEFT,
     )
     level, renumbered = slot >> 1, crowd.renumbered
-    values, threshold = split_values(plan, split, crowd.values, crowd.rows, crowd.listing)
+    values, threshold = split_values(plan, split, crowd.values, crowd.rows)
     old, new = crowd.group[level], crowd.group[level + 1]
     for row in range(crowd.rows):
         value = values[row]

@@ -2,10 +2,21 @@
 
 import numpy as np
 
-from hornbeam.data.table import DenseTable, SparseTable, read_column
+from hornbeam.data.table import DenseTable, SparseTable, Table, read_column
 from hornbeam.explain.plan import COLUMN, FLAGS, HAS_CATEGORIES, NODE, THRESHOLD, Plan
+from hornbeam.predict.nodes import goes_right
 from hornbeam.runtime.jit import helper
-from hornbeam.runtime.spans import F64, I64, F64x2, F64x3
+from hornbeam.runtime.simd import (
+    convert,
+    gather,
+    load_part,
+    minimum,
+    select,
+    splat,
+    store,
+    store_part,
+)
+from hornbeam.runtime.spans import F64, I64, F64x2, F64x3, scratch
 from hornbeam.runtime.structs import Counter, Struct
 
 
@@ -25,6 +36,15 @@ class Job(Struct):
     result: F64x3  # (rows, outputs, cells), all zero at first
     values: F64x3  # per thread: (columns + 1, block_rows); the last is spare
     sums: F64x3  # per thread: (columns or more, block_rows), zero between outputs
+
+    def aim(self, table: Table) -> None:
+        self.rows, self.is_sparse = table.rows, isinstance(table, SparseTable)
+        setattr(self, "sparse" if self.is_sparse else "dense", table)
+
+    def release(self) -> None:
+        """Let go of the caller's memory. The job must be aimed again before it next runs."""
+        for name in ("dense", "sparse", "result"):
+            vars(self).pop(name, None)
 
 
 @helper
@@ -69,17 +89,8 @@ def write_block(job: Job, first: int, count: int, output: int, sums: F64x2) -> N
             cells[used[column]] += sums[column, row]
 
 
-def new_listing(plan: Plan) -> F64:
-    """Zeros for every code that any split lists and one for all larger codes, then a NaN."""
-    listing = np.zeros(plan.category_limit + 2)
-    listing[-1] = np.nan
-    return listing
-
-
 @helper(inline=True)
-def split_values(
-    plan: Plan, split: int, values: F64x2, rows: int, listing: F64
-) -> tuple[F64, float]:
+def split_values(plan: Plan, split: int, values: F64x2, rows: int) -> tuple[F64, float]:
     """A block's values at a split, and the threshold from which they go right.
 
     Categories become 0 or 1 in the spare column, so that every split is one comparison.
@@ -88,18 +99,26 @@ def split_values(
     if not integers[FLAGS] & HAS_CATEGORIES:
         return values[integers[COLUMN]], plan.reals[split, THRESHOLD]
     marks = values[len(values) - 1]
-    _mark_listed(plan, integers[NODE], values[integers[COLUMN]][:rows], listing, marks)
+    _mark_listed(plan, integers[NODE], values[integers[COLUMN]], marks, rows)
     return marks, 0.5
 
 
 @helper
-def _mark_listed(plan: Plan, node: int, codes: F64, listing: F64, marks: F64) -> None:
-    categories = plan.categories[plan.category_start[node] : plan.category_start[node + 1]]
-    for place in range(len(categories)):
-        listing[categories[place]] = 1.0
-    larger = float(len(listing) - 2)
-    for row in range(len(codes)):
-        code = codes[row]
-        marks[row] = listing[np.int64(min(code, larger) if code >= 0 else larger + 1)]
-    for place in range(len(categories)):
-        listing[categories[place]] = 0.0
+def _mark_listed(plan: Plan, node: int, codes: F64, marks: F64, rows: int) -> None:
+    """1 for a code that the split lists, 0 for another and NaN for a missing one."""
+    bits = plan.bits[plan.bit_start[node] : plan.bit_start[node + 1]]
+    if not len(bits):
+        for row in range(rows):
+            marks[row] = goes_right(plan, node, codes[row])
+        return
+    places = scratch(8, np.int32)
+    for row in range(0, rows, 8):
+        code = load_part(codes, row, 8)
+        place = convert(minimum(code, 64.0 * len(bits) - 1), np.int32)
+        if len(bits) == 1:
+            words = splat(bits[0], 8)
+        else:
+            store(places, 0, place >> 6)
+            words = gather(bits, places, 0, 8)
+        listed = words >> convert(place & 63, np.int64) & 1 != 0
+        store_part(marks, row, select(code == code, select(listed, 1.0, 0.0), code))

@@ -39,6 +39,8 @@ class Plan(Nodes):
     split_start: I64  # (trees + 1,)
     integers: I32x2  # (splits, 6)
     reals: F64x2  # (splits, 3)
+    bit_start: I64  # (nodes + 1,) into `bits`
+    bits: I64  # a split's categories as a set, whose last bit is clear; none if too scattered
     depth: I64  # per tree
     distinct: I64  # per tree: the most features on one path
     rule_start: I64  # per tree: where its quadrature rule is in `abscissa` and `weight`,
@@ -59,11 +61,13 @@ class Plan(Nodes):
         self.integers = np.empty((self.split_start[-1], 6), np.int32)
         self.reals = np.empty((self.split_start[-1], 3))
         self.expected = forest.value[forest.tree_start[:-1]]
+        if len(forest.categories):
+            self.bit_start = starts_of(_set_words(forest))
+            self.bits = np.zeros(self.bit_start[-1], np.int64)
         self.depth, self.distinct = np.zeros((2, forest.trees), np.int64)
         paths = [_Path(int(splits.max(initial=0)), len(self.used)) for _ in range(team.size)]
         team.run(_plan_tree, _Planning(plan=self, paths=paths), forest.trees)
         self.levels = int(self.depth.max(initial=0)) + 1
-        self.category_limit = int(forest.categories.max(initial=-1)) + 1
         self._choose_rules()
 
     def _choose_rules(self) -> None:
@@ -73,6 +77,13 @@ class Plan(Nodes):
         self.rule_size = sizes[kinds]
         self.rule_start = starts_of(np.array([rule.shape[1] for rule in rules], np.int64))[kinds]
         self.abscissa, self.weight = np.hstack([*rules, np.zeros((2, 0))])
+
+
+def _set_words(forest: Forest) -> NDArray[np.int64]:
+    """Per node. A few large codes get no set, so that sets stay in proportion to the model."""
+    listed = np.diff(forest.category_start)
+    words = (forest.categories[forest.category_start[1:] - 1] + 1) // 64 + 1
+    return np.where((listed > 0) & (words <= 16 + 4 * listed), words, 0)
 
 
 def _points_for(features: int) -> int:
@@ -143,6 +154,10 @@ def _describe(plan: Plan, split: int, root: int, node: int, slot: int) -> None:
     )
     plan.reals[split, THRESHOLD] = plan.threshold[node]
     plan.reals[split, SHARE] = _left_share(plan, left)
+    if integers[FLAGS] & HAS_CATEGORIES and plan.bit_start[node + 1] > plan.bit_start[node]:
+        for place in range(plan.category_start[node], plan.category_start[node + 1]):
+            code = plan.categories[place]
+            plan.bits[plan.bit_start[node] + (code >> 6)] |= 1 << (code & 63)
 
 
 @helper

@@ -22,7 +22,6 @@ import numpy as np
 from hornbeam.explain.blocks import (
     Job,
     leaf_place,
-    new_listing,
     read_block,
     rows_of,
     split_values,
@@ -70,7 +69,6 @@ class Walk(Struct):
     surprise: F64x2  # (levels, rows)
     trust: F64x2  # (levels, 2 * POINTS): at each point, and then its derivative at each
     open: I64  # per level: the split on the path
-    listing: F64
     rows: Counter
     points: Counter
     rule: Counter
@@ -88,7 +86,6 @@ class Walk(Struct):
             surprise=aligned((plan.levels, rows), np.float64),
             trust=aligned((plan.levels, 2 * POINTS), np.float64),
             open=np.zeros(plan.levels + 16, np.int64),
-            listing=new_listing(plan),
         )
         self.followed[0] = 1.0
         if pair is not None:
@@ -235,7 +232,7 @@ def _walk_tree(walk: Walk, tree: int, with_pairs: bool, lanes: int) -> None:
     stop = plan.split_start[tree + 1]
     for split in range(plan.split_start[tree], stop):
         _open(walk, split)
-        values, threshold = split_values(plan, split, walk.values, walk.rows, walk.listing)
+        values, threshold = split_values(plan, split, walk.values, walk.rows)
         if plan.integers[split, FLAGS] & BOTH_ARE_LEAVES != BOTH_ARE_LEAVES:
             _descend(walk, split, values, threshold, with_pairs, lanes)
             continue

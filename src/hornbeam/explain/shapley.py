@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from hornbeam.data.table import SparseTable, Table
+from hornbeam.data.table import Table
 from hornbeam.errors import DataError, ParameterError
 from hornbeam.explain.approximate import Approximation, approximate_block, node_means
 from hornbeam.explain.background import (
@@ -63,6 +63,7 @@ class Explainer:
         self._pairs: tuple[I32x2, I32x2] | None = None
         self._means: F64x2 | None = None
         self._selection: _Selection | None = None
+        self._idle: list[tuple[_Selection, Walks]] = []
 
     def __reduce__(self) -> tuple[type["Explainer"], tuple[Model]]:
         return Explainer, (self.model,)
@@ -92,8 +93,10 @@ class Explainer:
             self._means = node_means(plan) if self._means is None else self._means
             job = _walking_job(plan, selection, table, result, 0, threads)
             _run(approximate_block.address(), Approximation(job=job, mean=self._means), job)
+        elif 0 < table.rows <= FEW_LANES:
+            self._walk_few(plan, selection, table, result)
         else:
-            _walk(_walking_job(plan, selection, table, result, 0, threads), None)
+            _walk(_walks(_walking_job(plan, selection, table, result, 0, threads), None))
         result[:, :, -1] = start + expected
         return result
 
@@ -110,9 +113,25 @@ class Explainer:
         side = table.width + 1
         result = np.zeros((table.rows, self.model.outputs, side * side))
         pairs = self._pairs = self._pairs or find_pairs(plan)
-        _walk(_walking_job(plan, selection, table, result, len(pairs[1]), threads), pairs)
+        job = _walking_job(plan, selection, table, result, len(pairs[1]), threads)
+        _walk(_walks(job, pairs), with_pairs=True)
         result[:, :, -1] = start + selection.expected
         return result.reshape(table.rows, self.model.outputs, side, side)
+
+    def _walk_few(self, plan: Plan, selection: _Selection, table: Table, result: F64x3) -> None:
+        """Setting up would cost a small model as much as the walk, so the memory is kept."""
+        try:
+            kept_for, state = self._idle.pop()
+        except IndexError:
+            kept_for = None
+        if kept_for is selection:
+            state.job.aim(table)
+            state.job.result = result
+        else:
+            state = _walks(_walking_job(plan, selection, table, result, 0, 1), None)
+        _walk(state)
+        state.job.release()
+        self._idle.append((selection, state))
 
     def _checked(self, table: Table) -> Table:
         if table.width != self.model.schema.width:
@@ -168,17 +187,10 @@ def _select(model: Model, plan: Plan, rounds: range) -> _Selection:
 
 
 def _job(plan: Plan, table: Table, threads: int, block_rows: int, **fields: object) -> Job:
-    is_sparse = isinstance(table, SparseTable)
-    fields["sparse" if is_sparse else "dense"] = table
     values = aligned((threads, len(plan.used) + 1, block_rows), np.float64)
-    return Job(
-        plan=plan,
-        is_sparse=is_sparse,
-        rows=table.rows,
-        block_rows=block_rows,
-        values=values,
-        **fields,
-    )
+    job = Job(plan=plan, block_rows=block_rows, values=values, **fields)
+    job.aim(table)
+    return job
 
 
 def _busy_threads(threads: int, rows: int) -> int:
@@ -196,15 +208,17 @@ def _walking_job(
     return _job(plan, table, threads, rows, sums=scratch, result=result, **selection.trees)
 
 
-def _walk(job: Job, pairs: tuple[I32x2, I32x2] | None) -> None:
+def _walks(job: Job, pairs: tuple[I32x2, I32x2] | None) -> Walks:
     walks = [Walk(job, thread, pairs[0] if pairs else None) for thread in range(len(job.values))]
-    state = Walks(job=job, walks=walks)
-    if pairs:
-        state.pairs = pairs[1]
-    lanes = FEW_LANES if job.block_rows % MANY_LANES else MANY_LANES
-    _run(
-        explain_block.address(int(bool(pairs)), lanes), state, job, job.plan.levels if pairs else 1
+    return Walks(job=job, walks=walks, pairs=pairs[1]) if pairs else Walks(job=job, walks=walks)
+
+
+def _walk(state: Walks, with_pairs: bool = False) -> None:
+    job = state.job
+    task = explain_block.address(
+        int(with_pairs), FEW_LANES if job.block_rows % MANY_LANES else MANY_LANES
     )
+    _run(task, state, job, effort=job.plan.levels if with_pairs else 1)
 
 
 def _compare(
