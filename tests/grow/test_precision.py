@@ -32,8 +32,7 @@ def test_one_huge_label_does_not_hide_the_others():
 
 def test_light_rows_are_learned_beside_heavy_ones():
     X, y = mixed_data(ROWS)
-    is_light = X[:, 0] < 0
-    X[is_light, 0] -= 10
+    X[:, 5] = is_light = np.arange(ROWS) % 2 == 0
     y[~is_light] = 5
     model = fit(X, y, 30, np.where(is_light, 1.0, 1e9))
     assert error(model, X[is_light], y[is_light]) < 0.45
