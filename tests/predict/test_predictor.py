@@ -82,6 +82,18 @@ def test_the_quick_margin_declines_a_row_that_needs_reading():
         assert Predictor(random_model(**shape)).quick_margin(row) is None
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("shape", ["plain", "heads of classes", "heads of vector leaves"])
+def test_repeated_small_matrices_get_quick_margins(shape, dtype):
+    model = random_model(3, best_round=3, **ROW_SHAPES[shape])
+    predictor, rows = Predictor(model), random_rows(model, 30).astype(dtype)
+    answers = [predictor.quick_margins(rows) for _ in range(20)]
+    assert answers[0] is None
+    np.testing.assert_array_equal(answers[-1], slow_margin(model, rows))
+    others = [rows[0], rows[:0], rows[::2], rows[:, :5].copy(), np.ones((2, 6), int)]
+    assert [predictor.quick_margins(other) for other in others] == [None] * len(others)
+
+
 @pytest.mark.parametrize("rows", [0, 3, 20_000])
 @pytest.mark.parametrize("rounds", [None, range(0), range(2, 7), range(8, 0, -3)])
 def test_rounds_and_base_margins(rows, rounds):

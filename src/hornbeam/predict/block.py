@@ -62,28 +62,36 @@ class Batch(Struct):
     read: Address  # item: the block's first row
     answer_sets: Address  # item: a tree
     follow_tails: Address
+    is_single: bool  # whether a block's values are float32
+    tile_lanes: int
     tiled_rows: int  # how many rows of a row-major matrix may be read in whole registers,
     tiles: I64  # the first features of the registers worth reading,
     tile_places: I64  # and where each feature goes in a strip of values
 
 
-def choose_reader(batch: Batch) -> bool:
-    """Set `batch.read` to suit its table. True if the values will be float32."""
+def choose_reader(batch: Batch) -> None:
     job, packed = batch.job, batch.crowns.packed
     if job.is_sparse:
         batch.read = _read_sparse.address()
-        return False
+        return
     table, matrix = job.dense, job.dense.matrix
-    is_single = bool(_FITS_SINGLE[table.kind[packed.features]].all())
-    batch.read, batch.tiled_rows = _read_dense.address(is_single), 0
-    is_tiled = matrix is not None and matrix.flags.c_contiguous and matrix.dtype.kind == "f"
-    if is_tiled and job.rows > STRIP and np.isnan(table.marker).all():
+    is_floats = matrix is not None and matrix.dtype.kind == "f"
+    if is_floats:
+        is_single = table.kind[0] == FLOAT32
+    else:
+        is_single = _FITS_SINGLE[table.kind[packed.features]].all()
+    batch.read, batch.is_single = _read_dense.address(bool(is_single)), bool(is_single)
+    is_row_major = is_floats and matrix is not None and matrix.flags.c_contiguous
+    batch.tiled_rows = 0
+    if is_row_major and job.rows > STRIP and np.isnan(table.marker).all():
         lanes = REGISTER_BYTES // (4 if is_single else 8)
-        places = np.zeros((-(-table.width // lanes), lanes), np.int64)
-        places.ravel()[: table.width] = packed.slot * STRIP
-        batch.tiles, batch.tile_places = np.flatnonzero(places.any(axis=1)) * lanes, places.ravel()
-        batch.tiled_rows = job.rows - -(-(places.size - table.width) // table.width)
-    return is_single
+        if batch.tile_lanes != lanes:
+            places = np.zeros((-(-table.width // lanes), lanes), np.int64)
+            places.ravel()[: table.width] = packed.slot * STRIP
+            batch.tiles = np.flatnonzero(places.any(axis=1)) * lanes
+            batch.tile_places, batch.tile_lanes = places.ravel(), lanes
+        # A row's last register reaches into the rows after it.
+        batch.tiled_rows = job.rows - (len(batch.tile_places) - 1) // table.width
 
 
 @task

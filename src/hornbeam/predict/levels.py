@@ -57,13 +57,13 @@ class Levels:
             batch = spare.pop()
         except IndexError:
             blocks = [Block(crowns, len(job.margin), job.is_sparse) for _ in range(team.size)]
-            batch = Batch(crowns=crowns, blocks=blocks)
+            batch = Batch(crowns=crowns, blocks=blocks, is_single=False, tile_lanes=0)
         batch.job = job
-        is_single = choose_reader(batch)
+        choose_reader(batch)
         if has_sets:
             batch.answer_sets = _answer_sets.address()
         if crowns.has_tails:
-            batch.follow_tails = _follow_tails.address(is_single, has_sets)
+            batch.follow_tails = _follow_tails.address(batch.is_single, has_sets)
         team.run(_predict_block.address(has_sets), batch, -(-job.rows // BLOCK))
         del batch.job  # lets the caller's table go
         spare.append(batch)

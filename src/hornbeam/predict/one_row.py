@@ -17,9 +17,22 @@ from hornbeam.predict.columns import Columns, plan_columns, rank_of
 from hornbeam.predict.lockstep import add_leaves, descend, put_cells, start_at_roots
 from hornbeam.predict.packed import Packed
 from hornbeam.runtime import simd
-from hornbeam.runtime.jit import brief_kernel, helper
+from hornbeam.runtime.jit import brief_kernel, helper, kernel
 from hornbeam.runtime.lookup import look_up, opaque
-from hornbeam.runtime.spans import F32, F64, I32, I64, U8, U8x2, aligned, round_up, scratch
+from hornbeam.runtime.spans import (
+    F32,
+    F64,
+    I32,
+    I64,
+    U8,
+    F32x2,
+    F64x2,
+    U8x2,
+    aligned,
+    copy_into,
+    round_up,
+    scratch,
+)
 from hornbeam.runtime.structs import Struct
 
 MOST_SLOTS = 4096
@@ -78,6 +91,11 @@ class RowWalk(Struct):
     def to_float(self, dtype: np.dtype[Any]) -> Callable[[NDArray[Any]], float]:
         """An unchecked function from a row to its margin, for one output and no categories."""
         chosen = _margin_of_singles if dtype == np.float32 else _margin_of_doubles
+        return functools.partial(chosen.unchecked, self)
+
+    def to_margins(self, dtype: np.dtype[Any]) -> Callable[[NDArray[Any], F64x2], None]:
+        """An unchecked function that fills the margins of some rows, for no categories."""
+        chosen = _margins_of_singles if dtype == np.float32 else _margins_of_doubles
         return functools.partial(chosen.unchecked, self)
 
 
@@ -167,3 +185,20 @@ def _margin_of_singles(walk: RowWalk, row: F32) -> float:
 @brief_kernel
 def _margin_of_doubles(walk: RowWalk, row: F64) -> float:
     return _only_margin(walk, row)
+
+
+@helper(inline=True)
+def _each_row(walk: RowWalk, rows: Any, margins: F64x2) -> None:
+    for row in range(len(rows)):
+        copy_into(margins[row], walk.intercept)
+        _walk_row(walk, rows[row], margins[row], 0, walk.usual_trees, 0)
+
+
+@kernel
+def _margins_of_singles(walk: RowWalk, rows: F32x2, margins: F64x2) -> None:
+    _each_row(walk, rows, margins)
+
+
+@kernel
+def _margins_of_doubles(walk: RowWalk, rows: F64x2, margins: F64x2) -> None:
+    _each_row(walk, rows, margins)

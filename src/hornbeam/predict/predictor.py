@@ -19,7 +19,8 @@ from hornbeam.runtime.team import Team, hire, thread_count
 
 _CYCLES_PER_THREAD = 200_000  # less work than this does not repay waking a thread
 _FLOAT64 = np.dtype(np.float64)
-_FEW_TREES = 4
+_FLOATS = (np.dtype(np.float32), _FLOAT64)
+_FEW_TREES, _CALLS_TO_REPAY = 4, 8
 
 
 class Predictor:
@@ -30,6 +31,7 @@ class Predictor:
         self._row_shape = (model.schema.width,)
         self._start = np.array(model.intercept, np.float64)
         self._quick: dict[Any, Any] = {}
+        self._small_calls = 0
 
     def __reduce__(self) -> Any:
         return Predictor, (self.model,)
@@ -85,16 +87,39 @@ class Predictor:
         try:
             walk = self._quick[x.dtype]
         except KeyError:
-            walk = self._quick[x.dtype] = self._quick_walk(x.dtype)
+            plan = self._plan_for(x.dtype) if self.model.outputs == 1 else None
+            walk = self._quick[x.dtype] = plan and plan.to_float(x.dtype)
         return walk and walk(x)
 
-    def _quick_walk(self, dtype: np.dtype[Any]) -> Callable[[NDArray[Any]], float] | None:
+    def quick_margins(self, data: Any) -> NDArray[np.float64] | None:
+        """The margins (rows, outputs) of a few rows in a plain float matrix, or None.
+
+        Making a table of so few costs more than predicting them. The first calls get None, since
+        a plan costs more still.
+        """
+        if type(data) is not np.ndarray or data.shape[1:] != self._row_shape:
+            return None
+        if not (0 < len(data) <= self._few_rows and data.flags.c_contiguous):
+            return None
+        self._small_calls += 1
+        if self._small_calls <= _CALLS_TO_REPAY or (plan := self._plan_for(data.dtype)) is None:
+            return None
+        margins = np.empty((len(data), len(self._start)))
+        plan.to_margins(data.dtype)(data, margins)
+        return margins
+
+    def _plan_for(self, dtype: np.dtype[Any]) -> RowWalk | None:
+        """The plan for rows of this type, if they need no reading."""
         schema = self.model.schema
         needs_reading = schema.columns or schema.missing == schema.missing
-        is_plain = dtype in (np.float32, np.float64)
-        if needs_reading or not is_plain or self.model.outputs > 1 or self._row_walk is None:
-            return None
-        return self._row_walk.to_float(dtype)
+        return None if needs_reading or dtype not in _FLOATS else self._row_walk
+
+    @functools.cached_property
+    def _few_rows(self) -> int:
+        """Up to this many, rows go faster one by one than as a block."""
+        forest = self.model.forest
+        is_shallow = len(forest.feature) < 128 * forest.trees
+        return 100 if is_shallow and self.model.schema.width <= 128 else 40
 
     @functools.cached_property
     def _engines(self) -> Engines:
