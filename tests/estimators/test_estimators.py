@@ -107,6 +107,17 @@ def test_several_labels_per_row():
         model.fit(X, X[:, :3])
 
 
+def test_a_second_fit_is_as_a_first():
+    X, y = classification(classes=3)
+    model = xgb.XGBClassifier(**SMALL).fit(X, y, eval_set=[(X, y)], verbose=False)
+    assert len(xgb.cv(model.get_xgb_params(), xgb.DMatrix(X, y), 2)["test-mlogloss-mean"]) == 2
+    fresh = xgb.XGBClassifier(**SMALL).fit(X[:, :2], y > 0)
+    assert_array_equal(
+        model.fit(X[:, :2], y > 0).predict_proba(X[:, :2]), fresh.predict_proba(X[:, :2])
+    )
+    assert not hasattr(model, "evals_result_")
+
+
 def test_one_class_gives_a_constant_model():
     model = xgb.XGBClassifier(**SMALL).fit([[1.0]], ["only"])
     assert (model.predict([[2.0]]).tolist(), model.predict_proba([[2.0]]).tolist()) == (
@@ -190,6 +201,8 @@ def test_a_file_of_the_wrong_kind_is_refused(tmp_path):
         library.XGBRegressor(**SMALL).fit(X, y).save_model(tmp_path / "regressor.json")
         with pytest.raises(xgb.ModelError, match="is a classifier"):
             xgb.XGBRegressor().load_model(tmp_path / "classifier.json")
+        with pytest.raises(xgb.ModelError, match="is a classifier"):
+            xgb.XGBRegressor().fit(X, y, xgb_model=tmp_path / "classifier.json")
         with pytest.raises(xgb.ModelError, match="XGBRegressor"):
             xgb.XGBClassifier().load_model(tmp_path / "regressor.json")
 

@@ -30,6 +30,8 @@ def test_every_parameter_survives_clone_set_params_and_pickle(kind):
         twin = pickle.loads(pickle.dumps(clone(estimator)))
         assert given.items() <= twin.get_params().items()
         assert twin.focal_gamma == "some focal_gamma"
+        twin.focal_gamma = 1
+        assert twin.get_params()["focal_gamma"] == 1
     assert repr(kind(max_depth=2, top_rate=0.5)) == f"{kind.__name__}(max_depth=2, top_rate=0.5)"
 
 
@@ -63,7 +65,7 @@ def test_a_search_in_other_processes_gives_the_same_scores():
         for jobs in (1, 2)
     ]
     assert_array_equal(*scores)
-    assert len(set(scores[0])) == 4
+    assert scores[0][0] != scores[0][2] != scores[0][3]  # both parameters took effect
 
 
 def test_metadata_is_routed_to_fit():

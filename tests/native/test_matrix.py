@@ -38,7 +38,9 @@ def test_a_quantile_matrix_refers_to_large_data_and_brings_its_bins():
     matrix = xgb.QuantileDMatrix(X, y, max_bin=4)
     assert np.shares_memory(matrix.table.matrix, X)
     forest = xgb.train({}, matrix, 2).__hornbeam_model__().forest
-    assert 0 < len(np.unique(forest.threshold[forest.feature == 0])) < 4
+    start, edges = matrix.get_quantile_cut()
+    assert (len(start), start[1], edges[0], edges[3]) == (5, 4, -np.inf, np.inf)
+    assert set(forest.threshold[forest.feature == 0]) == set(edges[1:3])
 
 
 def test_a_change_after_use_counts():

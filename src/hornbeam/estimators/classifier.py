@@ -40,8 +40,14 @@ class XGBClassifier(ClassifierMixin, XGBModel):
         tags.classifier_tags.multi_label = tags.target_tags.multi_output = True
         return tags
 
+    def get_xgb_params(self) -> dict[str, Any]:
+        """Once fitted, with the objective that the classes called for."""
+        params = super().get_xgb_params()
+        if self.__sklearn_is_fitted__():
+            params["objective"] = self.__hornbeam_model__().params.objective
+        return params
+
     def _classes_of(self, model: Model) -> Classes:
-        self._check_kind(model)
         return Serving(model).classes
 
     def _read_labels(self, y: Any, classes: Classes | None) -> tuple[Classes, Any]:

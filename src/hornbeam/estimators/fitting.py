@@ -79,7 +79,8 @@ class Fitting(Parameters):
     def _given_params(self, earlier: Model | None, feature_weights: Any) -> Params:
         """What the user set, checked before any data is read."""
         given = self.get_xgb_params()
-        given["objective"] = given.get("objective") or self._default_objective
+        is_named = self.objective is not None and not callable(self.objective)
+        given["objective"] = self.objective if is_named else self._default_objective
         if feature_weights is not None:
             given["feature_weights"] = feature_weights
         return parse(given, None if earlier is None else earlier.params, OWN_PARAMETERS)
@@ -90,6 +91,7 @@ class Fitting(Parameters):
 
     def _read_training(self, sample: Sample, earlier: Model | None) -> DMatrix:
         if earlier is not None:
+            self._check_kind(earlier)
             return self._read(sample, earlier.schema, self._classes_of(earlier))
         missing = np.nan if self.missing is None else self.missing
         schema, table = infer(sample.X, missing=missing, feature_types=self.feature_types)
@@ -117,6 +119,9 @@ class Fitting(Parameters):
             qid=sample.qid,
         )
         return DMatrix.from_parts(schema, table, targets, classes)
+
+    def _check_kind(self, model: Model) -> None:
+        """Refuse a model that this kind of estimator would misread."""
 
     def _classes_of(self, model: Model) -> Classes | None:
         return None

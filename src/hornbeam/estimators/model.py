@@ -128,6 +128,8 @@ class XGBModel(Fitting):
                 Parameters.set_params(self, **{spelling: value})
         if not callable(self.objective):
             self.objective = model.params.objective
+        if self.missing is None or np.isnan(self.missing):
+            self.missing = np.nan if np.isnan(model.schema.missing) else model.schema.missing
         self._adopt(booster)
 
     def _stored_params(self, model: Model) -> dict[str, Any]:
@@ -135,9 +137,6 @@ class XGBModel(Fitting):
         return {
             k: v for k, v in model.params.changed().items() if k not in ("num_class", "nthread")
         }
-
-    def _check_kind(self, model: Model) -> None:
-        """Refuse a model that this kind of estimator would misread."""
 
     def evals_result(self) -> EvalsLog:
         """Per evaluation set and metric, the score after each round."""

@@ -117,6 +117,11 @@ class Parameters(BaseEstimator):
             return self.kwargs[name]
         return object.__getattribute__(self, name)  # raises the error that led here
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in vars(self).get("kwargs", ()):
+            name, value = "kwargs", self.kwargs | {name: value}
+        super().__setattr__(name, value)
+
     def get_xgb_params(self) -> dict[str, Any]:
         """The parameters as `train` takes them, without those that only an estimator has."""
         named = sorted({*parameter_names(Parameters), *parameter_names(type(self))})

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from hornbeam.errors import DataError, ParameterError
 from hornbeam.model import Model
 from hornbeam.native import features
-from hornbeam.native.matrix import DMatrix
+from hornbeam.native.matrix import DMatrix, require_matrix
 from hornbeam.native.serving import squeezed
 from hornbeam.native.state import BoosterState, ParamsLike, Path
 
@@ -149,8 +149,6 @@ class Booster(BoosterState):
         """Start training from the trees so far."""
         from hornbeam.native.session import Session
 
-        if not isinstance(dtrain, DMatrix):
-            raise TypeError(f"training takes a DMatrix, not {type(dtrain).__name__}")
         start = self.__hornbeam_model__() if self._has_model() else None
         self._session = Session(
             self._params, start, dtrain, evals, custom_objective, custom_metric, threads
@@ -201,8 +199,7 @@ class Booster(BoosterState):
         serving, line = self.serving(), f"[{iteration}]"
         is_custom = self._session is not None and self._session.custom_objective
         for matrix, name in evals:
-            if not isinstance(matrix, DMatrix):
-                raise TypeError(f"evaluation takes a DMatrix, not {type(matrix).__name__}")
+            require_matrix(matrix, "the data to evaluate")
             margin = serving.margin(matrix, threads=self._params.nthread)
             targets = matrix.targets_in(serving.model.classes)
             scores = score(self._params, margin, targets, check_labels=not is_custom)

@@ -12,7 +12,7 @@ from hornbeam.native.booster import Booster, frame_if_possible
 from hornbeam.native.callbacks import History
 from hornbeam.native.config import configured
 from hornbeam.native.folds import Fold, make_folds
-from hornbeam.native.matrix import DMatrix
+from hornbeam.native.matrix import DMatrix, require_matrix
 from hornbeam.native.rounds import RoundLoop
 from hornbeam.native.scoring import CustomMetric
 from hornbeam.native.session import CustomObjective, Score
@@ -105,8 +105,7 @@ def cv(
     `folds` is a scikit-learn splitter, or pairs of training and test rows. With `return_models`
     the result is a `CrossValidation`, which adds the models and their out-of-fold predictions.
     """
-    if not isinstance(dtrain, DMatrix):
-        raise TypeError(f"cv takes a DMatrix, not {type(dtrain).__name__}")
+    require_matrix(dtrain, "dtrain")
     loop = RoundLoop(
         num_boost_round, callbacks, verbose_eval, early_stopping_rounds, maximize, show_stdv
     )

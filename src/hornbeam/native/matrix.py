@@ -250,11 +250,13 @@ class DMatrix:
         self.set_info(**{field: data})
 
     def get_float_info(self, field: str) -> NDArray[np.float64]:
-        """A flat copy, row by row; empty if the field is not set."""
+        """A copy, (rows,) or (rows, outputs); empty if the field is not set."""
         if field == "feature_weights":
             return np.array(self.feature_weights or (), np.float64)
         values = getattr(self.targets, _FLOAT_FIELDS[_known(field, _FLOAT_FIELDS)])
-        return np.zeros(0) if values is None else values.T.flatten()
+        if values is None:
+            return np.zeros(0)
+        return values.T.copy() if values.ndim == 2 and len(values) > 1 else values.flatten()
 
     def get_uint_info(self, field: str) -> NDArray[np.uint32]:
         """For "group_ptr": the row at which each query starts, and then the number of rows."""
@@ -268,9 +270,7 @@ class DMatrix:
         return np.append(starts, len(query)).astype(np.uint32)
 
     def get_label(self) -> NDArray[np.float64]:
-        """Shaped (rows,), or (rows, targets)."""
-        label = self.targets.label
-        return self.get_float_info("label") if label is None or len(label) == 1 else label.T.copy()
+        return self.get_float_info("label")
 
     def get_weight(self) -> NDArray[np.float64]:
         return self.get_float_info("weight")
@@ -293,9 +293,13 @@ class DMatrix:
         return sparse.csr_matrix((values[present], np.nonzero(present)), shape=values.shape)
 
     def get_quantile_cut(self) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
-        """Where each feature's cuts start, and the cuts."""
+        """Where each feature's edges start, and its bins' edges from -inf to inf."""
         cuts = self.dataset().cuts(self.max_bin or Params.max_bin)
-        return cuts.start.copy(), cuts.values.copy()
+        edges = [
+            np.r_[-np.inf, opening[~np.isnan(opening)][1:], np.inf]
+            for opening in np.split(cuts.values, cuts.start[1:-1])
+        ]
+        return np.cumsum([0, *map(len, edges)]), np.concatenate(edges)
 
     def get_categories(self, export_to_arrow: bool = False) -> dict[str, list[Any]]:
         """Each categorical feature's values, in order of their codes."""
@@ -361,8 +365,8 @@ class QuantileDMatrix(DMatrix):
         max_quantile_batches: int | None = None,
         **kwargs: Any,
     ) -> None:
-        if ref is not None and not isinstance(ref, DMatrix):
-            raise TypeError(f"ref must be a DMatrix, not {type(ref).__name__}")
+        if ref is not None:
+            require_matrix(ref, "ref")
         params = configured(parse({"max_bin": max_bin, "nthread": nthread}))
         super().__init__(data, label, **kwargs)
         self.ref = ref
@@ -372,6 +376,12 @@ class QuantileDMatrix(DMatrix):
 
     def _kept(self, table: Table) -> Table:
         return table.copy() if table.rows * table.width <= _CHEAP_TO_COPY else table
+
+
+def require_matrix(given: Any, what: str) -> None:
+    if not isinstance(given, DMatrix):
+        kind = f"{type(given).__module__.partition('.')[0]}.{type(given).__name__}"
+        raise TypeError(f"{what} must be a hornbeam.DMatrix, not {kind}")
 
 
 def _known(field: str, fields: Any) -> str:

@@ -13,7 +13,7 @@ from hornbeam.data.schema import Schema
 from hornbeam.errors import DataError, ParameterError
 from hornbeam.model import Model
 from hornbeam.native.config import configured
-from hornbeam.native.matrix import DMatrix
+from hornbeam.native.matrix import DMatrix, require_matrix
 from hornbeam.native.scoring import CustomMetric, custom_scores, probe_direction
 from hornbeam.native.serving import squeezed
 from hornbeam.objectives import objective_for
@@ -45,6 +45,9 @@ class Session:
     ) -> None:
         """`threads` overrides `nthread` without becoming one of the model's parameters."""
         self._overrides: dict[str, Any] = {} if threads is None else {"nthread": threads}
+        require_matrix(dtrain, "dtrain")
+        for matrix, _ in evals:
+            require_matrix(matrix, "the first of each pair in evals")
         self.params, self.dtrain, self.evals = params, dtrain, evals
         self.custom_objective, self.custom_metric = custom_objective, custom_metric
         self.classes = dtrain.classes if start is None else start.classes or dtrain.classes
@@ -54,9 +57,6 @@ class Session:
 
     def _begin(self, start: Model | None) -> None:
         matrices = [self.dtrain, *(matrix for matrix, _ in self.evals)]
-        for matrix in matrices:
-            if not isinstance(matrix, DMatrix):
-                raise TypeError(f"training takes a DMatrix, not {type(matrix).__name__}")
         self._seen = [(matrix, matrix.schema, matrix.targets) for matrix in matrices]
         data = self._first_dataset() if start is None else self._dataset(self.dtrain, start.schema)
         evals = [

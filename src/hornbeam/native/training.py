@@ -8,7 +8,7 @@ from hornbeam.errors import DataError, ParameterError
 from hornbeam.native.booster import Booster
 from hornbeam.native.callbacks import EvalsLog, History
 from hornbeam.native.labels import class_weight_by_code
-from hornbeam.native.matrix import DMatrix
+from hornbeam.native.matrix import DMatrix, require_matrix
 from hornbeam.native.rounds import RoundLoop
 from hornbeam.native.scoring import CustomMetric
 from hornbeam.native.session import CustomObjective
@@ -41,8 +41,7 @@ def train(
     gives a name and a value; with `obj` it gets margins. `evals_result` is filled with the score
     of each round on each of `evals`.
     """
-    if not isinstance(dtrain, DMatrix):
-        raise TypeError(f"train takes a DMatrix, not {type(dtrain).__name__}")
+    require_matrix(dtrain, "dtrain")
     evals = list(evals or ())
     names = [name for _, name in evals]
     if len(set(names)) < len(names):

@@ -74,8 +74,8 @@ def parse(
     values: dict[str, Any] = {}
     spelling: dict[str, str] = {}
     for alias, raw in given.items() if isinstance(given, Mapping) else given or ():
-        if raw is None or alias in WITHOUT_EFFECT:
-            continue
+        if raw is None or alias in WITHOUT_EFFECT or (alias == "missing" and raw != raw):
+            continue  # so an estimator's get_params() suits train
         name = canonical_name(alias, others)
         value = _read(alias, raw, SETTINGS[name])
         if name == "eval_metric":  # XGBoost takes several as repeated pairs
