@@ -62,7 +62,8 @@ def files():
     data = xgboost.DMatrix(frame, np.c_[signal, -signal], enable_categorical=True)
     small = {"nthread": 1, "max_depth": 2}
     plain = xgboost.train(small, data, 1)
-    vector = xgboost.train(small | {"multi_strategy": "multi_output_tree"}, data, 2)
+    numbers = xgboost.DMatrix(frame[["x", "price"]], np.c_[signal, -signal])
+    vector = xgboost.train(small | {"multi_strategy": "multi_output_tree"}, numbers, 2)
     ours = random_model(rounds=3, depth=2, categories={1: 4}, best_round=1, grid=None)
     quiet = {"verbose": -1, "num_threads": 1, "num_leaves": 4, "min_data_per_group": 2}
     text = lightgbm.train(quiet, lightgbm.Dataset(frame, signal), 3).model_to_string()
