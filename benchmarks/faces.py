@@ -98,7 +98,7 @@ def overheads() -> None:
             microseconds(each, 1) / rounds for each in (bare_rounds, whole_rounds)
         ],
         "predict_row": [
-            microseconds(lambda: predictor.margin_of_row(row), 5_000),
+            microseconds(lambda: predictor.quick_margin(row), 5_000),
             microseconds(lambda: booster.predict_row(row), 5_000),
         ],
     }

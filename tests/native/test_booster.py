@@ -62,6 +62,14 @@ def test_one_row_is_predicted_as_in_a_batch(twins):
     assert booster.predict(X[:0]).shape == batch[:0].shape
 
 
+def test_small_batches_stay_right_once_they_take_the_short_path(twins):
+    booster, theirs, X, _ = twins
+    for _ in range(20):
+        for options in ({}, {"missing": 3.0}, {"iteration_range": (0, 2)}):
+            expected = theirs.inplace_predict(X[:3], **options)
+            assert_allclose(booster.inplace_predict(X[:3], **options), expected, atol=1e-5)
+
+
 def test_a_base_margin_replaces_the_intercept(twins):
     ours, theirs, X, _ = twins
     margin = np.random.default_rng(0).normal(size=ours.predict(X, output_margin=True).shape)

@@ -19,9 +19,6 @@ if TYPE_CHECKING:
     from hornbeam.native.scoring import CustomMetric
     from hornbeam.native.session import CustomObjective, Session
 
-_FLOAT64 = np.dtype(np.float64)
-_FLOATS = (_FLOAT64, np.dtype(np.float32))
-
 
 class Booster(BoosterState):
     """Made by `train`, or from a model file, its bytes, another Booster or a fitted estimator."""
@@ -127,12 +124,10 @@ class Booster(BoosterState):
         Gives a float, or an array if the model has several outputs. Safe from many threads.
         """
         serving = self._serving or self.serving()
-        rounds = None if iteration_range is None else serving.rounds(iteration_range)
-        if type(x) is np.ndarray and x.shape == serving.plain_shape and x.dtype in _FLOATS:
-            row = x.astype(_FLOAT64)
-        else:
-            row = serving.reader.read(x)
-        margin = serving.predictor.margin_of_row(row, rounds)
+        if iteration_range is None and (only := serving.predictor.quick_margin(x)) is not None:
+            return only if output_margin else serving.transform_one(only)
+        row = serving.reader.read(x)
+        margin = serving.predictor.margin_of_row(row, serving.rounds(iteration_range))
         if len(margin) == 1:
             return margin.item() if output_margin else serving.transform_one(margin.item())
         values = margin if output_margin else serving.objective.transform(margin[None])[0]

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import math
 import operator
 from typing import TYPE_CHECKING, Any
 
@@ -47,9 +46,6 @@ class Serving:
         self.objective = objective_for(model.params)
         self.transform_one = self.objective.transform.of_one
         self.reader = RowReader(model.schema)
-        # A float64 row of this shape needs no reading, unless it may hold categories or markers.
-        is_plain = not model.schema.columns and math.isnan(model.schema.missing)
-        self.plain_shape = (model.schema.width,) if is_plain else None
         self.is_multiclass = model.params.objective.startswith("multi:")
 
     @functools.cached_property
@@ -112,16 +108,16 @@ class Serving:
         missing: float | None = None,
         threads: int = 0,
     ) -> Floats:
-        """(rows, outputs). A table of one row takes the one-row engine."""
-        shape: Any = getattr(data, "shape", ())
-        if (
-            len(shape) == 2
-            and shape[0] == 1
-            and base_margin is None
-            and (missing is None or missing != missing or missing == self.model.schema.missing)
-        ):
-            row = self.reader.read(data, validate_features)
-            return self.predictor.margin_of_row(row, self.rounds(iteration_range))[None]
+        """(rows, outputs). One row, or a few of plain numbers, are predicted without a table."""
+        is_usual = missing is None or missing != missing or missing == self.model.schema.missing
+        if is_usual and base_margin is None:
+            rounds = self.rounds(iteration_range)
+            if rounds is None and (margins := self.predictor.quick_margins(data)) is not None:
+                return margins
+            shape: Any = getattr(data, "shape", ())
+            if len(shape) == 2 and shape[0] == 1:
+                row = self.reader.read(data, validate_features)
+                return self.predictor.margin_of_row(row, rounds)[None]
         asked = self.request(
             data, iteration_range, base_margin, validate_features, missing, threads
         )
