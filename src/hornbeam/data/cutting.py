@@ -35,7 +35,7 @@ def find_cuts(
     edges = [np.arange(count, dtype=np.float64) for count in category_counts]
     numeric = np.flatnonzero(category_counts < 0)
     # Neighbouring features share cache lines in a row-major matrix, so a thread takes several.
-    group = max(1, min(16, len(numeric) // team.size, 2**22 // len(sample)))
+    group = max(1, min(16, len(numeric) // team.size, 2**19 // len(sample)))
 
     def cut_group(item: int) -> None:
         features = numeric[item * group : (item + 1) * group]
@@ -52,12 +52,13 @@ def _rows_in_use(rows: int, weights: I64) -> I64:
 
 def _sample_rows(rows: int, weights: I64, size: int) -> I64:
     """One row at random from each of `size` equal stretches, so no period can defeat it."""
-    used = _rows_in_use(rows, weights)
-    if len(used) <= size:
-        return used
-    bounds = np.arange(size + 1) * len(used) // size
+    used = np.count_nonzero(weights) if len(weights) else rows
+    if used <= size:
+        return _rows_in_use(rows, weights)
+    bounds = np.arange(size + 1) * used // size
     noise = np.random.PCG64(0).random_raw(size) >> np.uint64(1)  # a stream that NumPy keeps fixed
-    return used[bounds[:-1] + noise.astype(np.int64) % np.diff(bounds)]
+    places = bounds[:-1] + noise.astype(np.int64) % np.diff(bounds)
+    return places if used == rows else np.flatnonzero(weights)[places]
 
 
 def _dense_edges(

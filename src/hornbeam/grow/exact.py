@@ -243,7 +243,7 @@ def _scan_numbers(state: ExactSearch, thread: int, node: int, feature: int, entr
     default_cell = missing_cell + state.source.default_bin[feature]
     count = _complete(growth, desk, node, default_cell, cell_of, count)
     first, stop = 0, (count + 7) & -8
-    if not could_win(growth, node, score_bound(growth, node, desk.cells, first, stop)):
+    if not could_win(growth, node, score_bound(growth, desk, node, desk.cells, first, stop)):
         return
     prefers_left = not state.source.has_missing[feature]
     gain, place, is_left = best_threshold(

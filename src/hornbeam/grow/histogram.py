@@ -165,6 +165,9 @@ def _fold(growth: Growth, desk: Desk, tile: int, group: int, built: Bools, is_ad
                 if width == 1:
                     counts = simd.load(raw, at, 8)
                     simd.store(raw, at, zeros)
+                elif width == 2:
+                    low, high = simd.load(raw, 2 * at, 8), simd.load(raw, 2 * at + 8, 8)
+                    counts = simd.odd_lanes(low, high) if lane else simd.even_lanes(low, high)
                 else:
                     counts = simd.gather(raw[at * width + lane :], desk.lane_steps, 0, 8)
                 counts = simd.running_total(counts)

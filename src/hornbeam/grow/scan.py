@@ -39,15 +39,26 @@ def could_win(growth: Growth, node: int, bound: float) -> bool:
 
 
 @helper
-def score_bound(growth: Growth, node: int, cells: I64x2, first: int, stop: int) -> float:
+def _note_missing(desk: Desk, cells: I64x2, first: int) -> bool:
+    """Put a feature's missing bin in `desk.sums[1]`. Returns whether it holds anything."""
+    has_missing = False
+    for lane in range(len(cells)):
+        desk.sums[1, lane] = cells[lane, first]
+        has_missing |= cells[lane, first] != 0
+    return has_missing
+
+
+@helper
+def score_bound(
+    growth: Growth, desk: Desk, node: int, cells: I64x2, first: int, stop: int
+) -> float:
     """At least the score of a numeric feature's best split."""
-    rule = growth.rule
-    if rule.is_wide or rule.outputs > 1 or rule.is_entropy:
+    rule, bound = growth.rule, 0.0
+    if rule.outputs > 1 or rule.is_entropy:
         return np.inf
-    total, missing = growth.nodes.sums[node, 0], cells[0, first]
-    bound = quick_bound(rule, total, cells[0], first, stop, missing)
-    if missing:
-        bound = max(bound, quick_bound(rule, total, cells[0], first, stop, 0))
+    for side in range(1 + _note_missing(desk, cells, first)):
+        less = desk.sums[1] if side else desk.nothing
+        bound = max(bound, quick_bound(rule, growth.nodes.sums[node], cells, first, stop, less))
     return bound
 
 
@@ -67,10 +78,7 @@ def best_threshold(
     Missing goes right at the lowest threshold, unless left at the highest is strictly better. With
     no missing rows only one is tried. Leaves the sums of the left side in `desk.sums[0]`.
     """
-    rule, missing, has_missing = growth.rule, desk.sums[1], False
-    for lane in range(rule.lanes):
-        missing[lane] = cells[lane, first]
-        has_missing |= missing[lane] != 0
+    rule, missing, has_missing = growth.rule, desk.sums[1], _note_missing(desk, cells, first)
     best, best_bin, best_left = -np.inf, 0, False
     for side in range(2):
         is_left = side == 1
@@ -184,7 +192,7 @@ def finish(growth: Growth, item: int, thread: int) -> None:
                 desk.bounds[which, index] = (
                     np.inf
                     if _scanner(growth, feature)
-                    else score_bound(growth, child, own, first - start, stop - start)
+                    else score_bound(growth, desk, child, own, first - start, stop - start)
                 )
     for which in range(1 + (sibling != NONE)):
         bounds, top, highest = desk.bounds[which][:places], 0, -np.inf
