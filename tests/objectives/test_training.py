@@ -76,7 +76,7 @@ def test_a_whole_weight_is_a_repeated_row(case):
 
 
 @pytest.mark.parametrize("objective", REGRESSIONS)
-@pytest.mark.parametrize(("level", "spread"), [(1e-8, 5e-9), (1e3, 500), (1e6, 5e5)])
+@pytest.mark.parametrize(("level", "spread"), [(1e-8, 5e-9), (1e3, 500), (1e6, 5e5), (1e6, 2)])
 def test_converges_at_any_scale(objective, level, spread):
     label = level + spread * SIGNAL
     assert r2_score(label, fitted(objective, label).inplace_predict(X)) > 0.98

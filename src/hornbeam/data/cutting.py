@@ -28,7 +28,7 @@ def find_cuts(
     table: Table, category_counts: I64, weight: F64 | None, max_bin: int, team: Team
 ) -> Cuts:
     weights = whole_weights(weight)
-    sample = _sample_rows(table.rows, weights, max(_LEAST_SAMPLE, _SAMPLE_PER_BIN * max_bin))
+    sample = sample_rows(table.rows, weights, max(_LEAST_SAMPLE, _SAMPLE_PER_BIN * max_bin))
     limit = min(max_bin - 1, table.rows)
     if isinstance(table, SparseTable):
         return _sparse_cuts(table, category_counts, weights, sample, limit)
@@ -50,7 +50,7 @@ def _rows_in_use(rows: int, weights: I64) -> I64:
     return np.flatnonzero(weights) if len(weights) else np.arange(rows)
 
 
-def _sample_rows(rows: int, weights: I64, size: int) -> I64:
+def sample_rows(rows: int, weights: I64, size: int) -> I64:
     """One row at random from each of `size` equal stretches, so no period can defeat it."""
     used = np.count_nonzero(weights) if len(weights) else rows
     if used <= size:
@@ -73,13 +73,13 @@ def _dense_edges(
         for feature, found in zip(features[counts <= limit], slots[counts <= limit], strict=True):
             edges[feature] = np.sort(found[found != _NAN_BITS].view(np.float64))
         features = features[counts > limit]
-    sampled = _read_rows(table, features, sample)
+    sampled = read_rows(table, features, sample)
     sample_weights = weights[sample] if len(weights) else weights
     for feature, values in zip(features, sampled, strict=True):
         edges[feature], distinct = _edges_of_values(values, sample_weights, limit)
         if distinct <= limit and used > len(sample):
             rows = _rows_in_use(table.rows, weights)
-            (values,) = _read_rows(table, np.array([feature]), rows)
+            (values,) = read_rows(table, np.array([feature]), rows)
             edges[feature], _ = _edges_of_values(values, weights[weights > 0], limit)
     return edges
 
@@ -96,7 +96,7 @@ def _edges_of_values(values: F64, weights: I64, limit: int) -> tuple[F64, int]:
     return values[:count].copy(), distinct
 
 
-def _read_rows(table: DenseTable, features: I64, rows: I64) -> F64x2:
+def read_rows(table: DenseTable, features: I64, rows: I64) -> F64x2:
     values = np.empty((len(features), len(rows)))
     _gather(table, features, rows, values)
     return values
@@ -165,7 +165,7 @@ def _sparse_cuts(
     table: SparseTable, category_counts: I64, weights: I64, sample: I64, limit: int
 ) -> Cuts:
     start, row, value = entries_by_feature(table)
-    _sort_within_features(start, row, value)
+    sort_within_features(start, row, value)
     weights = weights if len(weights) else np.ones(table.rows, np.int64)
     in_sample = np.zeros(table.rows, np.bool_)
     in_sample[sample] = True
@@ -197,7 +197,7 @@ def entries_by_feature(table: SparseTable) -> tuple[I64, I32, F64]:
 _SHORT_RUN = 96
 
 
-def _sort_within_features(start: I64, row: I32, value: F64) -> None:
+def sort_within_features(start: I64, row: I32, value: F64) -> None:
     for feature in np.flatnonzero(np.diff(start) > _SHORT_RUN):
         run = slice(start[feature], start[feature + 1])
         order = np.argsort(value[run])

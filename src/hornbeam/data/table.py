@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from hornbeam.runtime.jit import helper, kernel
-from hornbeam.runtime.spans import F64, I32, I64, F64x2, span_at
+from hornbeam.runtime.spans import F64, I32, I64, F64x2, data_address, span_at
 from hornbeam.runtime.structs import Struct
 
 # A column of any other type is converted to float64.
@@ -43,16 +43,18 @@ class DenseTable(Struct):
         if isinstance(source, np.ndarray):
             self._source = matrix = _storable(source)
             rows, width = matrix.shape
-            start = matrix.ctypes.data + matrix.strides[1] * np.arange(width)
-            stride, kind = np.full(width, matrix.strides[0]), np.full(width, _KINDS[matrix.dtype])
+            start, stride, kind = np.empty((3, width), np.int64)
+            start[:] = data_address(matrix) + matrix.strides[1] * np.arange(width)
+            stride[:], kind[:] = matrix.strides[0], _KINDS[matrix.dtype]
         else:
             self._source = columns = [_storable(column) for column in source]
             rows, width = len(columns[0]), len(columns)
             if any(column.shape != (rows,) for column in columns):
                 raise ValueError("columns must be one-dimensional and equally long")
-            layout = [(c.ctypes.data, c.strides[0], _KINDS[c.dtype]) for c in columns]
+            layout = [(data_address(c), c.strides[0], _KINDS[c.dtype]) for c in columns]
             start, stride, kind = np.array(layout, np.int64).T.copy()
-        markers = np.full(width, marker, np.float64)
+        markers = np.empty(width)
+        markers[:] = marker
         super().__init__(
             rows=rows, width=width, start=start, stride=stride, kind=kind, marker=markers
         )

@@ -12,7 +12,7 @@ from hornbeam.data.schema import Column
 from hornbeam.data.values import canonical
 from hornbeam.model import Forest, Model
 from hornbeam.model.checks import MAX_NODES, check_depth, check_model, require, within_limit
-from hornbeam.model.forest import LEAF, _take_runs, starts_of
+from hornbeam.model.forest import LEAF, take_runs, starts_of
 from hornbeam.runtime.jit import kernel
 from hornbeam.runtime.spans import F64, I32, I64, F64x2
 
@@ -41,7 +41,7 @@ def arrange(loose: Forest, right: NDArray[np.int32]) -> Forest:
     number = np.zeros(nodes, np.int32)
     number[order] = np.arange(len(order)) - tree_start[tree[order]]
     left = loose.left[order]
-    category_start, members = _take_runs(loose.category_start, order)
+    category_start, members = take_runs(loose.category_start, order)
     return dataclasses.replace(
         loose,
         tree_start=tree_start,

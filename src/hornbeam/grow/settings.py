@@ -9,6 +9,7 @@ import numpy as np
 from hornbeam.data.cuts import Cuts, whole_weights
 from hornbeam.data.schema import Schema
 from hornbeam.errors import DataError, ParameterError
+from hornbeam.objectives import Objective
 from hornbeam.params import Params
 from hornbeam.runtime.collective import Collective
 from hornbeam.runtime.spans import F64, I64, F64x2
@@ -128,14 +129,17 @@ def resolve(
     )
 
 
-def label_range(label: F64x2 | None, weight: F64 | None, collective: Collective) -> float:
+def label_range(
+    label: F64x2 | None, weight: F64 | None, objective: Objective, collective: Collective
+) -> float:
     """The narrowest range of a target that varies, or 1."""
     if label is None:
         return 1.0
     counts = True if weight is None else weight > 0
     highest = label.max(axis=1, where=counts, initial=-np.inf)
     lowest = label.min(axis=1, where=counts, initial=np.inf)
-    ranges = collective.max(np.array([highest, -lowest])).sum(axis=0)
+    highest, negated = collective.max(np.array([highest, -lowest]))
+    ranges = objective.label_spread(-negated, highest)
     return float(ranges.min(where=ranges > 0, initial=1.0))
 
 

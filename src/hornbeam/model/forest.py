@@ -67,12 +67,12 @@ class Forest:
     def take_rounds(self, rounds: range) -> "Forest":
         if rounds == range(self.rounds):
             return self
-        round_start, trees = _take_runs(self.round_start, np.array(rounds, np.int64))
+        round_start, trees = take_runs(self.round_start, np.array(rounds, np.int64))
         return self.take_trees(trees, round_start)
 
     def take_trees(self, trees: NDArray[np.int64], round_start: NDArray[np.int64]) -> "Forest":
-        tree_start, nodes = _take_runs(self.tree_start, trees)
-        category_start, categories = _take_runs(self.category_start, nodes)
+        tree_start, nodes = take_runs(self.tree_start, trees)
+        category_start, categories = take_runs(self.category_start, nodes)
         chosen = {"tree_output": trees, "tree_weight": trees, "categories": categories}
         arrays = {name: getattr(self, name)[chosen.get(name, nodes)] for name in _ITEM_TYPES}
         return Forest(round_start, tree_start, category_start=category_start, **arrays)
@@ -101,7 +101,7 @@ def starts_of(lengths: NDArray[np.integer[Any]]) -> NDArray[np.int64]:
     return starts
 
 
-def _take_runs(
+def take_runs(
     starts: NDArray[np.int64], runs: NDArray[np.int64]
 ) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """The starts of the chosen runs once they are laid end to end, and their members."""

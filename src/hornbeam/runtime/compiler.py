@@ -15,22 +15,29 @@ from numba.core import codegen, compiler, errors, serialize, types
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 
+from hornbeam.runtime.target import TUNED_FEATURES
+
 LOCK = global_compiler_lock
 
 
-class _HelperLibrary(codegen.JITCodeLibrary):
+class _Library(codegen.JITCodeLibrary):
+    def add_ir_module(self, module: Any) -> None:
+        for function in module.functions:
+            if function.blocks:  # llvmlite's own `add` knows only attributes without a value
+                set.add(function.attributes, f'"target-features"="{TUNED_FEATURES}"')
+        super().add_ir_module(module)
+
     def _optimize_functions(self, module: Any) -> None:
         pass
 
+
+class _HelperLibrary(_Library):
     def finalize(self) -> None:
         self._finalized = True
 
 
-class _EntryLibrary(codegen.JITCodeLibrary):
+class _EntryLibrary(_Library):
     _linking_libraries: list[Any]
-
-    def _optimize_functions(self, module: Any) -> None:
-        pass
 
     def finalize(self) -> None:
         self._exported = {f.name for f in self._final_module.functions if not f.is_declaration}

@@ -6,6 +6,7 @@ clamped, which keeps loops tight. Small integers are read as int64, so arithmeti
 turns unsigned. `NUMBA_BOUNDSCHECK=1` checks every access.
 """
 
+import ctypes
 import math
 import operator
 from typing import Annotated, Any
@@ -41,13 +42,19 @@ F64x3 = Annotated[NDArray[np.float64], np.float64, 3]
 
 CACHE_LINE = 64
 WORD = ir.IntType(64)
+_word_at = ctypes.c_void_p.from_address
+
+
+def data_address(array: NDArray[Any]) -> int:
+    """`array.ctypes.data`, several times sooner: an array's first field points to its data."""
+    return _word_at(id(array) + object.__basicsize__).value or 0
 
 
 def aligned(shape: int | tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
     """Zeros that start on a cache line."""
     size = (math.prod(shape) if isinstance(shape, tuple) else shape) * np.dtype(dtype).itemsize
     raw = np.zeros(size + CACHE_LINE, np.uint8)
-    start = -raw.ctypes.data % CACHE_LINE
+    start = -data_address(raw) % CACHE_LINE
     return raw[start : start + size].view(dtype).reshape(shape)
 
 
@@ -64,6 +71,8 @@ class SpanType(types.Type):
 
 
 def check_array(array: Any, kind: SpanType) -> None:
+    if not isinstance(array, np.ndarray):
+        raise TypeError(f"expected a contiguous {kind}, got {type(array).__name__}")
     if not (
         array.dtype == kind.numpy_dtype and array.ndim == kind.ndim and array.flags.c_contiguous
     ):

@@ -22,7 +22,7 @@ from numba.core.typing import templates
 from numba.extending import NativeValue, models, register_model, unbox
 from numba.np import numpy_support
 
-from hornbeam.runtime.spans import WORD, SpanType, check_array, make_span
+from hornbeam.runtime.spans import WORD, SpanType, check_array, data_address, make_span
 
 Counter = Annotated[int, "assignable"]
 Address = int  # of a task: see `Task.address`
@@ -58,7 +58,7 @@ class Struct:
     def __init__(self, **values: Any) -> None:
         memory = np.zeros(self._word_count + 1, np.int64)
         self._words = memory.data
-        self._address = memory.ctypes.data
+        self._address = data_address(memory)
         for name, value in values.items():
             if name not in self._fields:
                 raise TypeError(f"{type(self).__name__} has no field {name}")
@@ -81,15 +81,15 @@ class Struct:
     def _store(self, name: str, value: Any) -> None:
         word, kind, _ = self._fields[name]
         words = self._words
-        if isinstance(kind, SpanType):
-            if isinstance(kind.element, StructType):
+        if type(kind) is SpanType:  # isinstance is slow on Numba's types
+            if type(kind.element) is StructType:
                 value = np.array([member.address for member in value], np.int64)
                 self.__dict__[f"_{name}_addresses"] = value
             check_array(value, kind)
-            words[word] = value.ctypes.data
+            words[word] = data_address(value)
             for axis, length in enumerate(value.shape):
                 words[word + 1 + axis] = length
-        elif isinstance(kind, StructType):
+        elif type(kind) is StructType:
             words[word] = value.address
         elif kind is types.float64:
             words.cast("B").cast("d")[word] = value

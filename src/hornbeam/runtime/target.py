@@ -18,6 +18,11 @@ _FEATURES: str = (
 CHECKS_BOUNDS = bool(_settings["BOUNDSCHECK"])
 IS_X86 = binding.get_process_triple().startswith("x86_64")
 
+# Left to itself LLVM turns indirect loops into gathers, which are slower than plain loads.
+TUNED_FEATURES = ",".join(
+    filter(None, [_FEATURES, *["+prefer-no-gather", "+prefer-no-scatter"] * IS_X86])
+)
+
 
 def has_feature(name: str) -> bool:
     """Whether the target has an instruction set, named as LLVM names it."""

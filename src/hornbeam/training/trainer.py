@@ -148,7 +148,7 @@ class Trainer:
             self._data.schema,
             self.outputs,
             Weights.of(self._weight, targets.rows, collective),
-            label_range(targets.label, self._weight, collective),
+            label_range(targets.label, self._weight, objective, collective),
             objective.default_max_delta_step,
             1.0 if self._is_custom else objective.hessian_unit(targets, collective),
         )

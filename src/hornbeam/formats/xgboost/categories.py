@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from hornbeam.data.schema import Column, Schema
 from hornbeam.formats.xgboost.objectives import refusal
 from hornbeam.model.checks import check_runs
-from hornbeam.model.forest import Forest, _take_runs, starts_of
+from hornbeam.model.forest import Forest, take_runs, starts_of
 
 _INT64_TYPE = 15  # XGBoost's number for the type of a feature's integer names
 _UNSIGNED_TYPES = {12: np.uint16, 14: np.uint32, 16: np.uint64}
@@ -118,7 +118,7 @@ def _in_codes(
 
 def _members(forest: Forest, nodes: NDArray[np.int64]) -> tuple[NDArray[Any], NDArray[Any]]:
     """For each code that these nodes list: its node's place among them, and the code."""
-    start, members = _take_runs(forest.category_start, nodes)
+    start, members = take_runs(forest.category_start, nodes)
     return np.repeat(np.arange(len(nodes)), np.diff(start)), forest.categories[members]
 
 
@@ -128,7 +128,7 @@ def _swap_children(forest: Forest, splits: NDArray[np.int64]) -> Forest:
     order[left], order[left + 1] = left + 1, left
     default_left = forest.default_left.copy()
     default_left[splits] ^= True
-    category_start, members = _take_runs(forest.category_start, order)
+    category_start, members = take_runs(forest.category_start, order)
     moved = ("feature", "threshold", "left", "gain", "cover", "value")
     return dataclasses.replace(
         forest,
