@@ -74,7 +74,8 @@ def steps() -> Iterator[Step]:
         yield layout, functools.partial(_use, layout, "binary:logistic")
     yield "several classes", functools.partial(_use, "categories", "multi:softprob")
     for name in OBJECTIVES:
-        yield name, functools.partial(_fit_both_ways, {"objective": name})
+        if name.count(":") == 1:  # longer names belong to imported models, which only predict
+            yield name, functools.partial(_fit_both_ways, {"objective": name})
     for name in METRICS:
         metric = {"objective": _OBJECTIVE_OF.get(name), "eval_metric": name}
         yield name, functools.partial(_fit_both_ways, metric)
