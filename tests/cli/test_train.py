@@ -167,6 +167,14 @@ def test_column_options(hornbeam, table):
     ]
 
 
+def test_a_column_past_the_limit_of_categories(hornbeam, table):
+    rows = range(140_000)
+    file = table(key=[f"k{row // 2}" for row in rows], x=rows, y=rows)
+    key = hornbeam("train", file, "--target", "y", *QUICK).json["columns"][0]
+    assert (key["role"], "65,535" in key["detail"]) == ("unused", True)
+    assert "65,535" in hornbeam("train", file, "--target", "y", "--categorical", "key").error
+
+
 def test_libsvm_with_queries(hornbeam, tmp_path):
     lines = (f"{int(x > 0)} qid:{row // 10} 1:{x} 4:{NOISE[row]}\n" for row, x in enumerate(X))
     file = write(tmp_path / "data.txt", "".join(lines))
@@ -256,6 +264,8 @@ def test_a_whole_process_on_standard_input_needs_no_frame_library(sales, tmp_pat
         "import sys\n"
         "sys.modules.update(dict.fromkeys(['pandas', 'polars', 'pyarrow', 'sklearn']))\n"
         "from hornbeam.cli import main\n"
+        "import hornbeam.cli.commands.train\n"
+        "assert 'numba' not in sys.modules, 'it should load while the file is read'\n"
         "sys.exit(main('train - --target revenue --rounds 2'.split()))"
     )
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}

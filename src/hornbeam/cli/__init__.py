@@ -1,8 +1,11 @@
 """The command line. A command's module is imported only when it runs, to keep start-up short."""
 
+import atexit
+import gc
 import importlib
 import io
 import os
+import signal
 import sys
 from collections.abc import Sequence
 
@@ -10,11 +13,13 @@ from hornbeam.cli.arguments import UsageError, parse_arguments
 from hornbeam.cli.terminal import INTERRUPTED, printable
 from hornbeam.errors import HornbeamError
 
-FAILED, MISUSED, PIPE_CLOSED = 1, 2, 141
+FAILED, MISUSED, PIPE_CLOSED, TERMINATED = 1, 2, 141, 143
 
 
 def main(words: Sequence[str] | None = None) -> int:
     """Run a command, and return the exit status. A failure is one line on standard error."""
+    if words is None:
+        _own_the_process()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
@@ -38,6 +43,13 @@ def main(words: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return _fail("interrupted", INTERRUPTED)
     return status
+
+
+def _own_the_process() -> None:
+    # Nearly every object lives to the end, and looking for garbage among them took 0.2 s.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(TERMINATED))  # removes temporary files
 
 
 def _fail(message: str, status: int) -> int:

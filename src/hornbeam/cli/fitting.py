@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from hornbeam.cli.labels import Rows, task_of
+from hornbeam.cli.arguments import task_of
+from hornbeam.cli.labels import Rows
 from hornbeam.cli.recipe import Recipe
 from hornbeam.cli.scores import Score, score
 from hornbeam.cli.terminal import Advance, noting_interrupts, progress, short_number

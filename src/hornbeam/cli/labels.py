@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from hornbeam.cli.arguments import task_of
 from hornbeam.cli.terminal import counted
 from hornbeam.data.classes import find_classes, rank_values
 from hornbeam.data.ingest import Coded
@@ -16,13 +17,8 @@ from hornbeam.data.targets import Targets, make_targets
 from hornbeam.errors import DataError
 
 MOST_NUMBERED_CLASSES = 10  # whole numbers of more values than this are taken for a quantity
-_FAMILIES = {"binary": "classification", "multi": "classification", "rank": "ranking"}
 
 Rows = NDArray[np.int64]
-
-
-def task_of(objective: str) -> str:
-    return _FAMILIES.get(objective.partition(":")[0], "regression")
 
 
 @dataclasses.dataclass(frozen=True)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from hornbeam.cli.arguments import UsageError, file_options
+from hornbeam.cli.arguments import UsageError, file_options, task_of
 from hornbeam.cli.files.choosing import Chooser
 from hornbeam.cli.files.columns import read_batches, read_whole
 from hornbeam.cli.files.libsvm import LibsvmFile
@@ -18,10 +18,10 @@ from hornbeam.cli.files.opening import DataFile, open_data
 from hornbeam.cli.files.readings import Reading
 from hornbeam.cli.files.source import Source, listing, quoted
 from hornbeam.cli.files.spellings import read_number, tidy
-from hornbeam.cli.labels import Labels, rows_as_in_file, take, task_of
+from hornbeam.cli.labels import Labels, rows_as_in_file, take
 from hornbeam.cli.record import Record
+from hornbeam.cli.roles import refuse_column_options
 from hornbeam.cli.terminal import counted, show_notes
-from hornbeam.cli.training_data import refuse_column_options
 from hornbeam.data.classes import encode_classes
 from hornbeam.data.ingest import Coded, conform
 from hornbeam.data.schema import NUMBER, Schema
@@ -97,7 +97,7 @@ class Features:
         self.chooser = Chooser(source, Record.of(model).spellings)
         places = self._by_position(others) if self._schema.names is None else self._by_name()
         self.readings = list(map(self._reading, range(len(places)), places))
-        self._unseen: dict[int, collections.Counter[Any]] = {}
+        self._unseen: dict[int, tuple[Any, int]] = {}  # an example, and the count of rows
 
     def _by_name(self) -> list[int]:
         source, names = self._source, self._schema.names or ()
@@ -151,13 +151,14 @@ class Features:
         for code in np.flatnonzero(counts).tolist():
             value = column.values[code]
             if value is not None and value not in known:
-                self._unseen.setdefault(feature, collections.Counter())[value] += int(counts[code])
+                example, rows = self._unseen.get(feature, (value, 0))
+                self._unseen[feature] = example, rows + int(counts[code])
 
     def note_unseen(self) -> None:
-        for feature, counts in self._unseen.items():
+        for feature, (example, rows) in self._unseen.items():
             self._source.notes.append(
                 f"{self._schema.name(feature)!r} has categories that were not in training, such as "
-                f"{quoted(counts.most_common(1)[0][0])}, in {counted(counts.total(), 'row')}; "
+                f"{quoted(example)}, in {counted(rows, 'row')}; "
                 "they count as missing."
             )
 
@@ -242,9 +243,9 @@ def _read_columns(
         list(map(features.chooser.category, group)),
         list(map(quantity, upper)),
     ]
-    read = iter(
-        read_whole(source, [reading for part in (*roles, features.readings) for reading in part])
-    )
+    readings = [reading for part in (*roles, features.readings) for reading in part]
+    pairs = zip(readings, read_whole(source, readings), strict=True)
+    read = (reading.finish(values) for reading, values in pairs)
     labels, *others = ([next(read) for _ in role] for role in roles)
     found = Labels(labels, *(next(iter(column), None) for column in others)) if labels else None
     return features, list(read), found

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from hornbeam.cli.labels import task_of
+from hornbeam.cli.arguments import task_of
 from hornbeam.cli.terminal import short_number, show_table
 from hornbeam.data.targets import Targets
 from hornbeam.errors import HornbeamError

@@ -1,4 +1,4 @@
-"""Reads a file for training: which columns are what, and how each was read."""
+"""From a training file's columns to features and labels, with an account of each column."""
 
 import argparse
 import collections
@@ -9,23 +9,21 @@ from typing import Any
 import numpy as np
 
 from hornbeam.cli.arguments import UsageError
-from hornbeam.cli.files.choosing import Chooser
-from hornbeam.cli.files.columns import read_whole
 from hornbeam.cli.files.libsvm import LibsvmFile
 from hornbeam.cli.files.readings import NumberReading, Reading, TimeReading
 from hornbeam.cli.files.source import Source, quoted
 from hornbeam.cli.files.spellings import DURATION, ISO, fold, marked_numbers
 from hornbeam.cli.labels import Labels, Rows, gaps_of, take
 from hornbeam.cli.record import Record
-from hornbeam.cli.terminal import counted, progress
+from hornbeam.cli.roles import FEATURE, ROLES, TableRead, refuse_column_options
+from hornbeam.cli.terminal import counted
 from hornbeam.data.ingest import Coded, infer
 from hornbeam.data.limits import MAX_CATEGORIES
 from hornbeam.data.schema import Schema
 from hornbeam.data.table import Table
 from hornbeam.errors import DataError
 
-_FEATURE = "feature"
-_ROLES = ("target", "weight", "group", "upper_bound", "id", "drop")
+_TOO_MANY = f"more different texts than the limit of {MAX_CATEGORIES:,}"
 _FEWEST_IDS = 20  # with fewer distinct texts than this, a column is not taken for an id
 
 
@@ -58,39 +56,27 @@ def read_sparse(file: LibsvmFile, arguments: argparse.Namespace) -> TrainingData
     return TrainingData(schema, table, Labels([label], group=query), None, Record())
 
 
-def refuse_column_options(file: LibsvmFile, arguments: argparse.Namespace) -> None:
-    for name in (*_ROLES, "categorical", "numeric"):
-        if getattr(arguments, name, None):
-            raise UsageError(
-                f"{_option(name)} does not apply to {file.label}: a LIBSVM line holds its own "
-                "target, query and features"
-            )
-
-
-def read_table(source: Source, arguments: argparse.Namespace, task: str | None) -> TrainingData:
-    roles = _roles(source, arguments)
-    forced = set(source.find_all(arguments.categorical, "--categorical"))
-    readings = _readings(source, arguments, roles, forced, task)
-    with progress("Reading", source.expected_rows) as advance:
-        read = read_whole(
-            source, list(readings.values()), lambda rows: advance(rows, f"{rows:,} rows")
-        )
-    columns = dict(zip(readings, read, strict=True))
-    places = collections.defaultdict(list)
-    for place, role in roles.items():
-        places[role].append(place)
-    others = (next((columns[at] for at in places[role]), None) for role in _ROLES[1:4])
+def prepare_table(read: TableRead) -> TrainingData:
+    source, roles, readings = read.source, read.roles, read.readings
+    endless = {at for at, reading in readings.items() if reading.has_given_up}
+    for place in endless & read.categorical:
+        raise DataError(f"--categorical: the column {source.names[place]!r} has {_TOO_MANY}")
+    columns = {at: readings[at].finish(read.values.pop(at)) for at in readings.keys() - endless}
+    places = {role: [at for at in roles if roles[at] == role] for role in ROLES}
+    others = (next((columns[at] for at in places[role]), None) for role in ROLES[1:4])
     labels = Labels([columns[at] for at in places["target"]], *others)
     kept = labels.labelled_rows(source.notes)
     features, summaries = {}, []
     for place, name in enumerate(source.names):
         summary = ColumnSummary(name, roles[place])
-        if place in columns:
+        if place in endless:
+            summary = ColumnSummary(name, "unused", "category", _TOO_MANY)
+        elif place in columns:
             column = take(columns.pop(place), kept)
             _describe(summary, readings[place], column, source.notes)
-            if summary.role == _FEATURE and place not in forced:
+            if summary.role == FEATURE and place not in read.categorical:
                 _rule_out(summary, column, place in source.indices)
-            if summary.role == _FEATURE:
+            if summary.role == FEATURE:
                 features[name] = column
         summaries.append(summary)
     if not features:
@@ -99,54 +85,6 @@ def read_table(source: Source, arguments: argparse.Namespace, task: str | None) 
     schema, table = infer(features, missing=markers[0] if len(markers) == 1 else None)
     record = _record(source, places, readings)
     return TrainingData(schema, table, labels.take(kept), kept, record, summaries)
-
-
-def _option(name: str) -> str:
-    return f"--{name.replace('_', '-')}"
-
-
-def _roles(source: Source, arguments: argparse.Namespace) -> dict[int, str]:
-    if not arguments.target:
-        raise UsageError(f"say which column to predict, with --target COLUMN; {source.advice('')}")
-    roles: dict[int, str] = {}
-    for role in _ROLES:
-        given = getattr(arguments, role) or []
-        for place in source.find_all([given] if isinstance(given, str) else given, _option(role)):
-            if roles.setdefault(place, role) != role and role != "id":
-                raise UsageError(
-                    f"{source.names[place]!r} cannot be both {_option(roles[place])} "
-                    f"and {_option(role)}"
-                )
-    return roles | {place: _FEATURE for place in range(len(source.names)) if place not in roles}
-
-
-def _readings(
-    source: Source,
-    arguments: argparse.Namespace,
-    roles: dict[int, str],
-    categorical: set[int],
-    task: str | None,
-) -> dict[int, Reading]:
-    numeric = set(source.find_all(arguments.numeric, "--numeric"))
-    are_quantities = task not in (None, "classification") or len(arguments.target) > 1
-    chooser, readings = Chooser(source), {}
-    for place, role in roles.items():
-        if role in ("weight", "upper_bound") or (role == "target" and are_quantities):
-            readings[place] = chooser.quantity(place)
-        elif (
-            role == "group"
-            or (role in ("target", _FEATURE) and place in categorical)
-            or (role == "target" and chooser.holds_flags(place))
-        ):
-            readings[place] = chooser.category(place)
-        elif role in ("target", _FEATURE):
-            readings[place] = chooser.number(place) if place in numeric else chooser.inferred(place)
-        if role == "target" and isinstance(readings[place], TimeReading):
-            raise DataError(
-                f"the target {source.names[place]!r} holds dates or times: predict a number "
-                "instead, such as the days until then"
-            )
-    return readings
 
 
 def _describe(summary: ColumnSummary, reading: Reading, column: Any, notes: list[str]) -> None:
@@ -200,14 +138,14 @@ def _rule_out(summary: ColumnSummary, column: Any, is_index: bool) -> None:
 
 
 def _record(source: Source, places: dict[str, list[int]], readings: dict[int, Reading]) -> Record:
-    names = {role: [source.names[at] for at in places[role]] for role in _ROLES}
+    names = {role: [source.names[at] for at in places[role]] for role in ROLES}
     spellings = {}
     for place, reading in readings.items():
         if isinstance(reading, TimeReading):
             spellings[source.names[place]] = reading.spelling.name
         elif isinstance(reading, NumberReading) and reading.has_shown_its_mark:
             spellings[source.names[place]] = reading.mark
-    weight, group, upper_bound = (next(iter(names[role]), None) for role in _ROLES[1:4])
+    weight, group, upper_bound = (next(iter(names[role]), None) for role in ROLES[1:4])
     return Record(
         columns=source.names,
         has_header=source.has_header,

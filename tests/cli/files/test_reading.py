@@ -28,7 +28,8 @@ def plain(column):
 def read_path(path, **options):
     with open_data(str(path), FileOptions(**options), ["revenue"]) as source:
         readings = list(map(Chooser(source).inferred, range(len(source.names))))
-        return dict(zip(source.names, map(plain, read_whole(source, readings)), strict=True))
+        columns = zip(source.names, readings, read_whole(source, readings), strict=True)
+        return {name: plain(reading.finish(values)) for name, reading, values in columns}
 
 
 @pytest.fixture

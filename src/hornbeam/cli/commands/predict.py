@@ -10,8 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hornbeam import formats
-from hornbeam.cli.arguments import UsageError
-from hornbeam.cli.labels import task_of
+from hornbeam.cli.arguments import UsageError, task_of
 from hornbeam.cli.model_data import open_for, stream_rows
 from hornbeam.cli.outputs import check_destination
 from hornbeam.cli.record import Record

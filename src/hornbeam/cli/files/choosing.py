@@ -36,6 +36,7 @@ from hornbeam.errors import DataError
 _PLAIN = re.compile(r"(?: *[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?\0)*+", re.ASCII)
 _PADDED = re.compile(r"(?:^|\0) *0\d+\0")
 _LONG = re.compile(r"(?:^|\0) *-?\d{16,19}\0")
+_NOT_THOUSANDS = re.compile(r"\.(\d{0,2}|\d{4,})\0|(^|\0)-?0\.")
 _DIGITS = re.compile(r"[-\d \0]*")
 _WITH_UNIT = re.compile(r"[-+]?\d[\d.,]* ?([^\d\s.,]{1,8})")
 _NUMERIC_TYPES = re.compile(r"U?(TINY|SMALL|BIG|HUGE)?INT(EGER)?|FLOAT|DOUBLE|DECIMAL.*\)|BOOLEAN")
@@ -52,6 +53,8 @@ class Chooser:
         self._markers = source.options.missing
         self._gaps = GAPS_AMONG_NUMBERS | set(map(fold, self._markers))
         self._cells = functools.cache(self._present_cells)
+        self._joined = functools.cache(lambda column: _joined(self._cells(column)))
+        self._is_plain = functools.cache(self._has_only_plain_numbers)
         self._marks = functools.cache(self._fitting_marks)
 
     def inferred(self, column: int) -> Reading:
@@ -60,14 +63,13 @@ class Chooser:
             return reading
         if self._source.is_typed:
             return self.category(column)
-        cells = self._cells(column)
-        joined = _joined(cells)
-        if _PADDED.search(joined) and _DIGITS.fullmatch(joined):
+        joined = self._joined(column)
+        if _DIGITS.fullmatch(joined) and _PADDED.search(joined):
             return self.category(column)  # codes such as 007
         reading = None
         if self._options.date_format is not None and "%" in self._options.date_format:
             reading = self._inferred_time(column)
-        if reading is None and (_PLAIN.fullmatch(joined) or self._holds_numbers(column)):
+        if reading is None and (self._is_plain(column) or self._holds_numbers(column)):
             reading = self.number(column)
         reading = reading or self._inferred_time(column) or self.category(column)
         name = quoted(self._source.names[column])
@@ -79,8 +81,8 @@ class Chooser:
         if self._source.types[column] != TEXT:
             reading = self._typed(column)
             return reading if isinstance(reading, IntegerReading) else self.quantity(column)
-        joined = _joined(self._cells(column))
-        if is_long or (_LONG.search(joined) and _DIGITS.fullmatch(joined)):
+        joined = self._joined(column)
+        if is_long or (_DIGITS.fullmatch(joined) and _LONG.search(joined)):
             return IntegerReading(column, self._markers)
         return self.quantity(column)
 
@@ -91,10 +93,9 @@ class Chooser:
             self._require(column, bool(_NUMERIC_TYPES.fullmatch(kind)), "numbers")
             return NumberReading(column, self._markers)
         mark = self._decimal_mark(column)
-        is_plain = bool(_PLAIN.fullmatch(_joined(self._source.sample(column))))
-        is_plain = is_plain and not self._source.is_typed and mark == "."
+        is_plain = self._is_plain(column) and not self._source.is_typed and mark == "."
         reading = NumberReading(column, self._markers, mark, is_plain)
-        reading.has_shown_its_mark = "," in _joined(self._cells(column))
+        reading.has_shown_its_mark = "," in self._joined(column)
         return reading
 
     def time(self, column: int, kind: str) -> Reading:
@@ -147,15 +148,20 @@ class Chooser:
         self._require(column, not re.search(r"\]$|^(STRUCT|MAP|UNION)", kind), "single values")
         return None
 
+    def _has_only_plain_numbers(self, column: int) -> bool:
+        return bool(_PLAIN.fullmatch(_joined(self._source.sample(column, self._gaps))))
+
     def _present_cells(self, column: int) -> list[str]:
         cells = self._source.sample(column, self._gaps)
-        if _PLAIN.fullmatch(_joined(cells)):
+        if self._is_plain(column):
             return cells
         gaps = {cell for cell in set(cells) if fold(cell) in self._gaps}
         return [cell for cell in cells if cell not in gaps]
 
     def _holds_numbers(self, column: int) -> bool:
         """Whether it is a column of numbers, if perhaps with strays that must be dealt with."""
+        if _PLAIN.fullmatch(self._joined(column).replace(",", ".")):
+            return True
         counts = collections.Counter(self._cells(column))
         words = [cell for cell in counts if not is_number(cell)]
         strays, numbers = sum(counts[word] for word in words), len(counts) - len(words)
@@ -174,12 +180,13 @@ class Chooser:
 
     def _fitting_marks(self, column: int) -> list[str]:
         """The decimal marks that read most of the sample; none if the choice changes nothing."""
-        cells = self._cells(column)
-        joined = _joined(cells)
+        cells, joined = self._cells(column), self._joined(column)
         if "," not in joined and "." not in joined:
             return []
-        if _PLAIN.fullmatch(joined) and re.search(r"\.(\d{0,2}|\d{4,})\0|(^|\0)-?0\.", joined):
-            return ["."]
+        for mark, other in (DECIMAL_MARKS, DECIMAL_MARKS[::-1]):
+            pointed = "x" if other in joined else joined.replace(mark, ".")
+            if _PLAIN.fullmatch(pointed) and _NOT_THOUSANDS.search(pointed):
+                return [mark]
         marked = {cell for cell in cells if "," in cell or "." in cell}
         fits = {m: sum(read_number(c, m) is not None for c in marked) for m in DECIMAL_MARKS}
         most = max(fits.values())

@@ -46,8 +46,8 @@ def read_batches(
 
 def read_whole(
     source: Source, readings: Sequence[Reading], progress: Callable[[int], None] = lambda rows: None
-) -> list[Any]:
-    """A finished column per reading."""
+) -> list[NDArray[Any]]:
+    """A column per reading, not yet finished."""
     rows, room = 0, source.expected_rows * 9 // 8 + 1
     columns: list[NDArray[Any]] = [np.empty(room, reading.dtype) for reading in readings]
     for batch in read_batches(source, readings):
@@ -61,7 +61,7 @@ def read_whole(
         progress(rows)
     if not rows:
         raise DataError(f"{source.label} has no rows")
-    return [r.finish(column[:rows]) for r, column in zip(readings, columns, strict=True)]
+    return [column[:rows] for column in columns]
 
 
 def _selection(
@@ -88,12 +88,12 @@ def _complete(
     """Give the careful part of a reading the cells that its quick part did not know."""
     from arro3.core import Array
 
-    if cells is None:
+    if cells is None or reading.has_given_up:
         return values
     rows = np.flatnonzero(values != values if reading.gap != reading.gap else values == reading.gap)
     if len(rows) == cells.null_count:
         return values
-    texts = cells.take(Array.from_numpy(rows)).to_pylist()
+    texts = (cells if len(rows) == len(values) else cells.take(Array.from_numpy(rows))).to_pylist()
     found = dict.fromkeys(texts, reading.gap)
     for text in found:
         try:

@@ -22,7 +22,7 @@ from hornbeam.errors import DataError
 
 SPACES = " "  # as a separator: any run of spaces and tabs
 MAX_LINE_BYTES = 8 << 20
-_TOP_LINES = 100
+_TOP_LINES, _FEWEST_SNIFFED_LINES, _SNIFFED_BYTES = 100, 10, 1 << 18
 _TOTAL = re.compile(r"(grand )?totals?:?")
 
 
@@ -38,11 +38,13 @@ class DelimitedSource(Source):
     ) -> None:
         super().__init__(database, label, options)
         self._path, self._scratch = path, scratch
+        csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
         self._is_regular = False
         self._skipped = options.skip or 0  # lines above the first row that is read
         self._cut = 0  # lines of the user's file that this one lacks
         top = self._top_lines()
-        self._separator = options.separator or self._find_separator(top)
+        few = max(_FEWEST_SNIFFED_LINES, _SNIFFED_BYTES // max(map(len, top)))
+        self._separator = options.separator or self._find_separator(top[:few])
         self._escape = "\\" if _escapes_with_backslash("".join(top), self._separator) else '"'
         rows = self._skip_titles(list(itertools.islice(self._rows(), _TOP_LINES)))
         self._read_header(rows, set(map(fold, expected_names)))
@@ -119,8 +121,10 @@ class DelimitedSource(Source):
 
     def _find_separator(self, top: list[str]) -> str:
         text = "".join(line.rstrip("\r\n") + "\n" for line in top)
-        if text.count('"') % 2 and len(top) == _TOP_LINES:  # cut off inside a quoted cell
-            text = text[: text.rindex("\n", 0, max(text.rindex('"'), len(top[0]))) + 1]
+        if (
+            text.count('"') % 2 and len(top) >= _FEWEST_SNIFFED_LINES
+        ):  # cut off inside a quoted cell
+            text = text[: text.rfind("\n", 0, text.rindex('"')) + 1]
         separator, _, width = self._sniff(text, "all_varchar = true")
         if width > 1:
             # Without a header, decimal commas can outnumber the true separators.
@@ -227,6 +231,14 @@ class DelimitedSource(Source):
                 writer.writerows(held)
         self._path, self._separator, self._escape, self._skipped = regular, ",", '"', 0
         self._is_regular = True
+
+    def _first_cells(self, rows: int) -> Sequence[Sequence[str | None]]:
+        width = len(self.names)
+        head = [row for _, row in itertools.islice(self._rows(), rows)]
+        if not self._is_regular and any(len(row) != width for row in head):
+            self._make_regular()
+            return self._first_cells(rows)
+        return list(zip(*head, strict=True)) or [()] * width
 
     def _scan(self, numeric: Collection[int]) -> tuple[str, Sequence[str]]:
         types = ["DOUBLE" if at in numeric else TEXT for at in range(len(self.names))]

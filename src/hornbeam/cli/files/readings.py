@@ -5,9 +5,10 @@ part, in Python, which sees each distinct one of those cells and reads it or ref
 """
 
 import abc
+import collections
 import math
 import re
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -24,9 +25,9 @@ from hornbeam.cli.files.spellings import (
     marked_numbers,
     read_number,
 )
-from hornbeam.data.ingest import Coded
 
 NO_INTEGER = int(np.iinfo(np.int64).min)  # which is also NaT
+_LISTED_TEXTS = 100
 
 
 class MisfitError(Exception):
@@ -47,6 +48,11 @@ class Reading(abc.ABC):
 
     @abc.abstractmethod
     def quick(self, name: str, sql_type: str) -> str: ...
+
+    @property
+    def has_given_up(self) -> bool:
+        """Whether the column has proved to be of no use, so that its later cells do not matter."""
+        return False
 
     def needs_care(self, sql_type: str) -> bool:
         """False if the quick part gives NULL only for NULL."""
@@ -148,30 +154,35 @@ class TimeReading(Reading):
 class CategoryReading(Reading):
     dtype, gap, gap_in_sql = np.int32, -1, "-1"
 
-    def __init__(self, column: int, meaning: Callable[[str], Any], likely: Iterable[str]) -> None:
+    def __init__(self, column: int, meaning: Callable[[str], Any], sample: Sequence[str]) -> None:
         """`meaning` gives a cell's category, or None if it is a gap."""
         super().__init__(column)
         self._meaning = meaning
-        self._listed = [text for text in dict.fromkeys(likely) if "\0" not in text]
+        self.most_texts = math.inf
+        common = collections.Counter(sample).most_common(_LISTED_TEXTS)
+        is_worth_listing = 2 * sum(count for _, count in common) > len(sample)
+        self._listed = [text for text, _ in common] if is_worth_listing else []
         self._places = {text: place for place, text in enumerate(self._listed)}
-        self.texts = list(self._listed)
-        self._values: list[Any] = []
+
+    @property
+    def has_given_up(self) -> bool:
+        return len(self._places) > self.most_texts
 
     def quick(self, name: str, sql_type: str) -> str:
-        if not self._listed:
-            return "NULL::INTEGER"
+        # A cast to an ENUM would hash where this searches, but takes 100 us for each miss.
         listed = ", ".join(map(literal, self._listed))
-        return f"enum_code(try_cast({name}::VARCHAR AS ENUM({listed})))::INTEGER"
+        return f"list_position([{listed}]::VARCHAR[], {name}::VARCHAR) - 1"
 
     def needs_care(self, sql_type: str) -> bool:
         return True
 
     def careful(self, text: str) -> float:
-        if text not in self._places:
-            self._places[text] = len(self.texts)
-            self.texts.append(text)
-        return self._places[text]
+        return self._places.setdefault(text, len(self._places))
 
     def finish(self, values: NDArray[Any]) -> Any:
-        self._values += map(self._meaning, self.texts[len(self._values) :])
-        return Coded(values, self._values, declared=True)
+        """Also forgets the texts that were met, so that a stream's memory does not grow."""
+        from hornbeam.data.ingest import Coded  # which loads the compiler
+
+        texts = self._places
+        self._places = {text: place for place, text in enumerate(self._listed)}
+        return Coded(values, list(map(self._meaning, texts)), declared=True)

@@ -10,12 +10,11 @@ from typing import Any
 from hornbeam.cli.files.database import QueryError, literal, path_literal, record_batches
 from hornbeam.cli.files.options import FileOptions
 from hornbeam.cli.files.spellings import fold
-from hornbeam.data.ingest.frames import check_distinct
 from hornbeam.errors import DataError
 
 TEXT = "VARCHAR"
 MAX_COLUMNS = 100_000
-_SAMPLE_ROWS, _SAMPLE_CELLS, _FEWEST_SAMPLE_ROWS = 4000, 120_000, 100
+_SAMPLE_ROWS, _SAMPLE_CELLS, _FEWEST_SAMPLE_ROWS = 4000, 60_000, 100
 
 # Given each column's SQL type, the expressions to select. Column i is called c{i}.
 Selection = Callable[[Sequence[str]], Sequence[str]]
@@ -64,15 +63,18 @@ class Source(abc.ABC):
         return columns
 
     @functools.cached_property
-    def _head(self) -> tuple[list[list[Any]], bool]:
+    def _head(self) -> tuple[Sequence[Sequence[str | None]], bool]:
         rows = min(_SAMPLE_ROWS, max(_FEWEST_SAMPLE_ROWS, _SAMPLE_CELLS // len(self.names)))
-        head = self.values([f"c{at}::VARCHAR" for at in range(len(self.names))], f"LIMIT {rows}")
+        head = self._first_cells(rows)
         return head, len(head[0]) < rows
+
+    def _first_cells(self, rows: int) -> Sequence[Sequence[str | None]]:
+        return self.values([f"c{at}::VARCHAR" for at in range(len(self.names))], f"LIMIT {rows}")
 
     def sample(self, column: int, gaps: Collection[str] = ()) -> list[str]:
         """Some of a column's cells, as text, from the first that are not gaps."""
         head, is_whole = self._head
-        cells = [cell for cell in head[column] if cell is not None]
+        cells = [cell for cell in head[column] if cell]
         if is_whole or any(fold(cell) not in gaps for cell in cells):
             return cells
         text, listed = f"c{column}::VARCHAR", ", ".join(map(literal, {"", *gaps}))
@@ -128,7 +130,8 @@ class ParquetSource(Source):
         stored = database.sql(f"SELECT name FROM parquet_schema({path_literal(path)})").fetchall()
         if len(stored) == len(self.names) + 1:  # DuckDB renames those that differ only in case
             self.names = [name for (name,) in stored[1:]]
-        check_distinct(self.names)
+        if len(set(self.names)) < len(self.names):
+            raise DataError(f"{label} has several columns of one name")
         self.indices = [
             at for at, name in enumerate(self.names) if name.startswith("__index_level")
         ]

@@ -1,0 +1,124 @@
+"""Which of a training file's columns are what. Nothing here needs the compiler to be loaded."""
+
+import argparse
+import contextlib
+import importlib
+import sys
+import threading
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+from hornbeam.cli.arguments import UsageError
+from hornbeam.cli.files.choosing import Chooser
+from hornbeam.cli.files.columns import read_whole
+from hornbeam.cli.files.libsvm import LibsvmFile
+from hornbeam.cli.files.readings import CategoryReading, Reading, TimeReading
+from hornbeam.cli.files.source import Source
+from hornbeam.cli.files.spellings import GAPS
+from hornbeam.cli.terminal import progress
+from hornbeam.data.limits import MAX_CATEGORIES
+from hornbeam.errors import DataError
+
+FEATURE = "feature"
+ROLES = ("target", "weight", "group", "upper_bound", "id", "drop")
+
+
+class TableRead(NamedTuple):
+    """All by the column's place in the file."""
+
+    source: Source
+    roles: dict[int, str]
+    categorical: set[int]  # by option
+    readings: dict[int, Reading]
+    values: dict[int, NDArray[Any]]  # not yet finished
+
+
+def read_table(source: Source, arguments: argparse.Namespace, task: str | None) -> TableRead:
+    roles = _roles(source, arguments)
+    categorical = set(source.find_all(arguments.categorical, "--categorical"))
+    readings = _readings(source, arguments, roles, categorical, task)
+    with (
+        progress("Reading", source.expected_rows) as advance,
+        _importing_meanwhile("hornbeam.cli.training"),
+    ):
+        values = read_whole(source, [*readings.values()], lambda n: advance(n, f"{n:,} rows"))
+    return TableRead(source, roles, categorical, readings, dict(zip(readings, values, strict=True)))
+
+
+@contextlib.contextmanager
+def _importing_meanwhile(module: str) -> Iterator[None]:
+    """Importing takes one core and the interpreter, and parsing leaves both partly idle."""
+
+    def load() -> None:
+        with contextlib.suppress(Exception):  # it is raised again where the module is needed
+            importlib.import_module(module)
+
+    thread, interval = threading.Thread(target=load), sys.getswitchinterval()
+    sys.setswitchinterval(1e-4)  # or the reader would wait 5 ms for each column of each batch
+    thread.start()
+    try:
+        yield
+    finally:
+        thread.join()
+        sys.setswitchinterval(interval)
+
+
+def refuse_column_options(file: LibsvmFile, arguments: argparse.Namespace) -> None:
+    for name in (*ROLES, "categorical", "numeric"):
+        if getattr(arguments, name, None):
+            raise UsageError(
+                f"{_option(name)} does not apply to {file.label}: a LIBSVM line holds its own "
+                "target, query and features"
+            )
+
+
+def _option(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
+def _roles(source: Source, arguments: argparse.Namespace) -> dict[int, str]:
+    if not arguments.target:
+        raise UsageError(f"say which column to predict, with --target COLUMN; {source.advice('')}")
+    roles: dict[int, str] = {}
+    for role in ROLES:
+        given = getattr(arguments, role) or []
+        for place in source.find_all([given] if isinstance(given, str) else given, _option(role)):
+            if roles.setdefault(place, role) != role and role != "id":
+                raise UsageError(
+                    f"{source.names[place]!r} cannot be both {_option(roles[place])} "
+                    f"and {_option(role)}"
+                )
+    return roles | {place: FEATURE for place in range(len(source.names)) if place not in roles}
+
+
+def _readings(
+    source: Source,
+    arguments: argparse.Namespace,
+    roles: dict[int, str],
+    categorical: set[int],
+    task: str | None,
+) -> dict[int, Reading]:
+    numeric = set(source.find_all(arguments.numeric, "--numeric"))
+    are_quantities = task not in (None, "classification") or len(arguments.target) > 1
+    chooser, readings = Chooser(source), {}
+    for place, role in roles.items():
+        if role in ("weight", "upper_bound") or (role == "target" and are_quantities):
+            readings[place] = chooser.quantity(place)
+        elif (
+            role == "group"
+            or (role in ("target", FEATURE) and place in categorical)
+            or (role == "target" and chooser.holds_flags(place))
+        ):
+            readings[place] = chooser.category(place)
+        elif role in ("target", FEATURE):
+            readings[place] = chooser.number(place) if place in numeric else chooser.inferred(place)
+        if role == FEATURE and isinstance(reading := readings[place], CategoryReading):
+            reading.most_texts = MAX_CATEGORIES + len(GAPS)
+        if role == "target" and isinstance(readings[place], TimeReading):
+            raise DataError(
+                f"the target {source.names[place]!r} holds dates or times: predict a number "
+                "instead, such as the days until then"
+            )
+    return readings

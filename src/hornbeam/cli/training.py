@@ -1,0 +1,82 @@
+"""The part of `hornbeam train` that follows the reading of the file."""
+
+import argparse
+import dataclasses
+import time
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from hornbeam import formats
+from hornbeam.cli.files.libsvm import LibsvmFile
+from hornbeam.cli.files.opening import DataFile
+from hornbeam.cli.fitting import Fit, fit
+from hornbeam.cli.labels import rows_as_in_file
+from hornbeam.cli.problem import Problem, pose
+from hornbeam.cli.recipe import choose_recipe
+from hornbeam.cli.roles import TableRead
+from hornbeam.cli.summary import as_json, show_data, show_result
+from hornbeam.cli.terminal import (
+    INTERRUPTED,
+    show_json,
+    show_notes,
+)
+from hornbeam.cli.training_data import TrainingData, prepare_table, read_sparse
+from hornbeam.errors import ModelError
+from hornbeam.model import Model
+from hornbeam.params import parse
+from hornbeam.training.dataset import Dataset
+
+
+class Request(NamedTuple):
+    arguments: argparse.Namespace
+    parameters: dict[str, Any]
+    task: str | None
+    out: Path
+    started: float
+
+
+def train_and_save(read: TableRead | LibsvmFile, request: Request) -> int:
+    arguments, out = request.arguments, request.out
+    file: DataFile
+    if isinstance(read, LibsvmFile):
+        file, data = read, read_sparse(read, arguments)
+    else:
+        file, data = read.source, prepare_table(read)
+    problem = pose(data, request.task, request.parameters)
+    is_shown = not arguments.json and parse(request.parameters).verbosity > 0
+    if is_shown:
+        show_data(file.label, data, problem, was_inferred=request.task is None)
+    show_notes(file.notes)
+    result = _train(arguments, data, problem)
+    _save(result.model, out)
+    seconds = time.perf_counter() - request.started
+    if arguments.json:
+        show_json(as_json(data, problem, result, out) | {"notes": file.notes, "seconds": seconds})
+    elif is_shown:
+        show_result(result, out, seconds)
+    return INTERRUPTED if result.was_interrupted else 0
+
+
+def _train(arguments: argparse.Namespace, data: TrainingData, problem: Problem) -> Fit:
+    recipe = choose_recipe(
+        problem.targets.rows,
+        problem.parameters,
+        arguments.rounds,
+        arguments.early_stopping_rounds,
+        arguments.holdout,
+    )
+    with rows_as_in_file(data.kept):
+        groups = data.labels.groups()
+    dataset = Dataset(data.schema, data.table, problem.targets)
+    result = fit(parse(recipe.parameters), recipe, dataset, groups)
+    model = dataclasses.replace(result.model, classes=problem.classes)
+    return result._replace(model=data.record.kept_in(model))
+
+
+def _save(model: Model, out: Path) -> None:
+    try:
+        formats.save(model, out)
+    except (ModelError, ImportError) as error:  # another format refuses it: keep the work
+        spare = out.with_name(f"{out.name}.hornbeam")
+        formats.save(model, spare)
+        raise ModelError(f"{error} (it is saved as {spare} instead)") from error
