@@ -9,6 +9,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from hornbeam.cli.files.database import QueryError, literal, record_batches
 from hornbeam.cli.files.readings import (
     CategoryReading,
     IntegerReading,
@@ -229,8 +230,12 @@ class Chooser:
         if not spellings:
             return [], 0
         counts = ", ".join(f"count({spelling.microseconds('cell')})" for spelling in spellings)
-        query = f"SELECT {counts} FROM unnest(?::VARCHAR[]) AS sample(cell)"
-        return _best(spellings, self._source.database.execute(query, [cells]).fetchall()[0])
+        listed = f"unnest([{', '.join(map(literal, cells))}]) AS sample(cell)"
+        try:
+            (fits,) = record_batches(self._source.database, f"SELECT {counts} FROM {listed}")
+        except QueryError as error:
+            raise DataError(f"--date-format: {error}") from error
+        return _best(spellings, [count[0].as_py() for count in fits.columns])
 
     def _inferred_time(self, column: int) -> Reading | None:
         best, fits = self._best_spellings(column)

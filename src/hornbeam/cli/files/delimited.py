@@ -39,7 +39,7 @@ class DelimitedSource(Source):
         super().__init__(database, label, options)
         self._path, self._scratch = path, scratch
         csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
-        self._is_regular = False
+        self._is_regular, self._encoding = False, options.encoding or "utf-8"
         self._skipped = options.skip or 0  # lines above the first row that is read
         self._cut = 0  # lines of the user's file that this one lacks
         top = self._top_lines()
@@ -58,7 +58,7 @@ class DelimitedSource(Source):
             self._cut_top()
 
     def _lines(self) -> Iterator[str]:
-        encoding = self.options.encoding or "utf-8"
+        encoding = self._encoding
         try:
             with self._path.open(encoding=encoding, newline="") as file:
                 lines = iter(lambda: file.readline(MAX_LINE_BYTES), "")
@@ -194,7 +194,7 @@ class DelimitedSource(Source):
     def _ends_with_totals(self, top: list[list[str]]) -> bool:
         with self._path.open("rb") as file:
             file.seek(-min(self._path.stat().st_size, 1 << 16), os.SEEK_END)
-            tail = file.read().decode(self.options.encoding or "utf-8", errors="ignore")
+            tail = file.read().decode(self._encoding, errors="ignore")
         padding = f'{self._separator}" \t\r\n'
         last = tail.rstrip(padding).splitlines()[-1:] or [""]
         word = fold(last[0].lstrip(padding).partition(self._separator)[0].strip(padding))
@@ -230,7 +230,7 @@ class DelimitedSource(Source):
             else:
                 writer.writerows(held)
         self._path, self._separator, self._escape, self._skipped = regular, ",", '"', 0
-        self._is_regular = True
+        self._is_regular, self._encoding = True, "utf-8"
 
     def _first_cells(self, rows: int) -> Sequence[Sequence[str | None]]:
         width = len(self.names)
