@@ -67,6 +67,14 @@ def test_the_training_file_settles_what_a_short_file_cannot(hornbeam, table):
     assert numbers(other) == pytest.approx([1.5, 1.5])
 
 
+def test_a_unit_must_stay_that_of_training(hornbeam, table):
+    hornbeam("train", table(x=[f"{n} kg" for n in range(20)], y=range(20)), "--target", "y", *EXACT)
+    found = numbers(hornbeam("predict", "data.hornbeam", table(x=["3 kg", "7"])))
+    assert found == pytest.approx([3, 7], abs=1e-3)
+    other = table(x=[f"{n} lb" for n in range(20)])
+    assert "'0 lb'" in hornbeam("predict", "data.hornbeam", other).error
+
+
 def test_many_batches_keep_their_order(hornbeam, table, tmp_path):
     hornbeam("train", table(k=list("abc") * 9, y=[0.5, 1.5, 2.5] * 9), "--target", "y", *EXACT)
     count = 400_000

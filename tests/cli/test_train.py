@@ -135,6 +135,18 @@ def test_several_targets(hornbeam, table):
     assert float(row["prediction_up"]) == pytest.approx(-float(row["prediction_down"]))
 
 
+def test_several_labels(hornbeam, table):
+    file = table(x=X, above=X > 0, below=X < 0)
+    hornbeam("train", file, "--target", "above,below", "--task", "classification", *QUICK)
+    row = hornbeam("predict", "data.hornbeam", file).rows[0]
+    assert float(row["probability_above"]) > 0.5 > float(row["probability_below"])
+
+
+def test_a_header_of_years(hornbeam, table):
+    file = table(**{"2019": X, "2020": X})
+    assert hornbeam("train", file, "--target", 2020, *QUICK).json["rows"] == 200
+
+
 def test_censored_times(hornbeam, table):
     time = np.exp(X)
     file = table(x=X, earliest=time, latest=np.where(NOISE > 1, "", time.astype(str)))

@@ -28,6 +28,8 @@ from hornbeam.predict import Predictor
 from hornbeam.training.dataset import Dataset
 from hornbeam.training.trainer import Trainer
 
+_TOO_FEW = "there are too few rows or groups for a holdout: raise --holdout, or use --holdout 0"
+
 
 class Fit(NamedTuple):
     model: Model
@@ -59,7 +61,10 @@ def _fit_beside_holdout(
 ) -> Fit:
     by_group = dataclasses.replace(data.targets, query=groups)
     stratify = task_of(params.objective) == "classification"
-    training, held = holdout(by_group, recipe.holdout, params.seed, stratify)
+    try:
+        training, held = holdout(by_group, recipe.holdout, params.seed, stratify)
+    except DataError:
+        raise DataError(_TOO_FEW) from None
     halves = [held[half] for half in _halves(by_group.take(held))]
     watched = [data.take(rows) for rows in halves]
     model, history = _boost(
@@ -95,9 +100,7 @@ def _halves(targets: Targets) -> list[Rows]:
             turn[np.argsort(targets.label[0], kind="stable")] = np.arange(targets.rows)
     halves = [np.flatnonzero(turn % 2 == side) for side in (0, 1)]
     if not len(halves[1]):
-        raise DataError(
-            "there are too few rows or groups for a holdout: raise --holdout, or use --holdout 0"
-        )
+        raise DataError(_TOO_FEW)
     return halves
 
 

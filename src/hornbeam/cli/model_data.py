@@ -56,6 +56,8 @@ def _name_by_position(source: Source, schema: Schema, record: Record) -> None:
     for layout in (record.columns, unlabelled, schema.names):
         if layout is not None and len(layout) == len(source.names):
             source.names = list(layout)
+            if record.has_header and schema.names:
+                source.notes.append(f"There is no header, so the columns are {listing(layout, 4)}.")
             return
     if schema.names is not None:
         raise DataError(
@@ -94,7 +96,8 @@ class Features:
     def __init__(self, source: Source, model: Model, others: Sequence[int]) -> None:
         """`others` are columns with other roles, which matters if features have no names."""
         self._source, self._schema = source, model.schema
-        self.chooser = Chooser(source, Record.of(model).spellings)
+        record = Record.of(model)
+        self.chooser = Chooser(source, record.spellings, record.units)
         places = self._by_position(others) if self._schema.names is None else self._by_name()
         self.readings = list(map(self._reading, range(len(places)), places))
         self._unseen: dict[int, tuple[Any, int]] = {}  # an example, and the count of rows

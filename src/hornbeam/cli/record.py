@@ -21,6 +21,7 @@ class Record:
     missing: list[str] = dataclasses.field(default_factory=list)
     # By column: its decimal mark, or the name of its dates' spelling.
     spellings: dict[str, str] = dataclasses.field(default_factory=dict)
+    units: dict[str, str] = dataclasses.field(default_factory=dict)
 
     def kept_in(self, model: Model) -> Model:
         stored = json.dumps(dataclasses.asdict(self))
@@ -35,7 +36,9 @@ class Record:
             record = cls(**{name: value for name, value in stored.items() if name in known})
             roles = filter(None, (record.weight, record.group, record.upper_bound))
             lists = record.columns + record.targets + record.ids + record.missing
-            "".join([*lists, *roles, *record.spellings.values()])  # all must be text
+            "".join(
+                [*lists, *roles, *record.spellings.values(), *record.units.values()]
+            )  # all must be text
         except (ValueError, TypeError, AttributeError, RecursionError) as error:
             raise ModelError(f"the model's attribute {ATTRIBUTE!r} is damaged") from error
         return record

@@ -101,7 +101,7 @@ def _readings(
     task: str | None,
 ) -> dict[int, Reading]:
     numeric = set(source.find_all(arguments.numeric, "--numeric"))
-    are_quantities = task not in (None, "classification") or len(arguments.target) > 1
+    are_quantities = task not in (None, "classification") or [*roles.values()].count("target") > 1
     chooser, readings = Chooser(source), {}
     for place, role in roles.items():
         if role in ("weight", "upper_bound") or (role == "target" and are_quantities):

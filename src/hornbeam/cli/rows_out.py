@@ -1,7 +1,5 @@
 """Predictions as lines of CSV or of JSON."""
 
-import functools
-import json
 import re
 from collections.abc import Sequence
 from typing import IO, Any
@@ -47,10 +45,9 @@ class RowWriter:
     def _json_lines(
         self, cells: Sequence[Sequence[Any]], numbers: NDArray[np.float64]
     ) -> list[str]:
-        dump = functools.partial(json.dumps, default=str, ensure_ascii=False)
-        by_column = np.where(np.isfinite(numbers), numbers, np.array(None)).T.tolist()
-        rows = zip(*cells, *by_column, strict=True)
-        return [dump(dict(zip(self._names, row, strict=True))) for row in rows]
+        rows = zip(*cells, *numbers.T.tolist(), strict=True)
+        objects = (dict(zip(self._names, row, strict=True)) for row in rows)
+        return [orjson.dumps(each, default=str).decode() for each in objects]
 
 
 def _csv_lines(cells: Sequence[Sequence[Any]], numbers: NDArray[np.float64]) -> list[str]:

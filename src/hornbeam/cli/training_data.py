@@ -80,7 +80,8 @@ def prepare_table(read: TableRead) -> TrainingData:
                 features[name] = column
         summaries.append(summary)
     if not features:
-        raise DataError(f"{source.label} has no column to learn from, besides the target")
+        why = "".join(f"; {c.name!r}: {c.detail}" for c in summaries[:5] if c.role == "unused")
+        raise DataError(f"{source.label} has no column to learn from{why}")
     markers = marked_numbers(source.options.missing)
     schema, table = infer(features, missing=markers[0] if len(markers) == 1 else None)
     record = _record(source, places, readings)
@@ -105,8 +106,12 @@ def _describe(summary: ColumnSummary, reading: Reading, column: Any, notes: list
         summary.detail = "" if reading.spelling in (ISO, DURATION) else reading.spelling.name
     else:
         summary.read_as = "number"
-        has_comma = isinstance(reading, NumberReading) and reading.mark == ","
-        summary.detail = "decimal comma" * has_comma
+        if isinstance(reading, NumberReading):
+            details = (
+                reading.unit and f"in {reading.unit}",
+                "decimal comma" * (reading.mark == ","),
+            )
+            summary.detail = ", ".join(filter(None, details))
 
 
 def _by_frequency(column: Coded) -> list[str]:
@@ -156,4 +161,9 @@ def _record(source: Source, places: dict[str, list[int]], readings: dict[int, Re
         ids=names["id"],
         missing=list(source.options.missing),
         spellings=spellings,
+        units={
+            source.names[place]: reading.unit
+            for place, reading in readings.items()
+            if isinstance(reading, NumberReading) and reading.unit
+        },
     )

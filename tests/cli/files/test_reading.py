@@ -70,6 +70,9 @@ def test_a_table_reads_the_same_however_it_was_saved(read, form):
         (["TRUE", "false", ""], [1, 0, None]),
         (["inf", "-Infinity", "1e-49"], [np.inf, -np.inf, 1e-49]),
         (["007", "7", "010"], ["007", "7", "010"]),
+        ([str(10**19), str(10**19 + 1)], [str(10**19), str(10**19 + 1)]),
+        ([f"{n},5 kg" for n in range(11)], [n + 0.5 for n in range(11)]),
+        (["1 bed", "2 bed"], ["1 bed", "2 bed"]),
         ([str(2**60), str(2**60 + 1), "?"], [2**60, 2**60 + 1, None]),
         (["None", " e\u0301 ", "é", "n/a"], ["None", "é", "é", None]),
         (["it's", 'say "x"', "a\nb", "#1", "nul\0"], ["it's", 'say "x"', "a\nb", "#1", "nul\0"]),
@@ -141,6 +144,9 @@ def test_headers(read):
     assert read("a,b\nc,d\n", header=False)["column1"] == ["a", "c"]
     assert read("x,y\n\na,b\n1,2\n", skip=2) == {"a": [1], "b": [2]}
     assert read('"two\nlines",b\n1,2\n3,4\n') == {"two\nlines": [1, 3], "b": [2, 4]}
+    assert read("By:,Ann\nOn:,Monday\nx,Revenue\n1,2\n") == {"x": [1], "Revenue": [2]}
+    assert read("revenue\n1,5\n2,5\n") == {"revenue": [1.5, 2.5]}
+    assert read("Revenue\nx,revenue\n1,2\n") == {"x": [1], "revenue": [2]}
     assert read("x\n1\n2\n") == {"x": [1, 2]}
 
 
@@ -171,9 +177,9 @@ def test_duckdb_loads_no_extensions(tmp_path):
         ("\n \n", "is empty"),
         ("a,b\n", "has no rows"),
         ("a,b,a\n1,2,3\n", "2 columns called 'a'"),
-        ("a,b,c\n1,2,3\n4,5\n6,7,8\n", "line 3 .* has 2 cells"),
-        ("a,b,c\n1,2,3\n4,5,6\n7,8,9,10\n", "line 4 .* has 4 cells"),
-        ("Title\n\na,b,c\n1,2,3\n4,5,6\n7,8\n", "line 6 .* has 2 cells"),
+        ("a,b,c\n1,2,3\n4,5\n6,7,8\n", "line 3 .* have 3 cells.* not 2"),
+        ("a,b,c\n1,2,3\n4,5,6\n7,8,9,10\n", "line 4 .* have 3 cells.* not 4"),
+        ("Title\n\na,b,c\n1,2,3\n4,5,6\n7,8\n", "line 6 .* have 3 cells.* not 2"),
         ('a,b\n1,"x\n2,y\n3,z\n', "line 2 .* quote"),
         ("a,b\n1,é\n".encode("cp1252"), "--encoding"),
         (("a,b\n" + "1,x\n" * 50_000 + "1,é\n").encode("cp1252"), "--encoding"),

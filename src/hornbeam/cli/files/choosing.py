@@ -35,22 +35,29 @@ from hornbeam.cli.files.spellings import (
 from hornbeam.errors import DataError
 
 _PLAIN = re.compile(r"(?: *[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?\0)*+", re.ASCII)
-_PADDED = re.compile(r"(?:^|\0) *0\d+\0")
+_CODE = re.compile(r"(?:^|\0) *(0\d+|9\d{18}|\d{20,})\0")  # such as 007, or too long for int64
 _LONG = re.compile(r"(?:^|\0) *-?\d{16,19}\0")
 _NOT_THOUSANDS = re.compile(r"\.(\d{0,2}|\d{4,})\0|(^|\0)-?0\.")
 _DIGITS = re.compile(r"[-\d \0]*")
-_WITH_UNIT = re.compile(r"[-+]?\d[\d.,]* ?([^\d\s.,]{1,8})")
+_WITH_UNIT = re.compile(r"\s*[-+]?\d[\d.,]*\s([^\d\s,]{1,10})\s*")
 _NUMERIC_TYPES = re.compile(r"U?(TINY|SMALL|BIG|HUGE)?INT(EGER)?|FLOAT|DOUBLE|DECIMAL.*\)|BOOLEAN")
-_MOSTLY = 0.9
+_MOSTLY, _FEW_VALUES = 0.9, 10
 
 
 class Chooser:
-    """`remembered` has, by column name, the spellings that the training file used."""
+    """`remembered` and `units` have, by column name, what the training file used."""
 
-    def __init__(self, source: Source, remembered: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self,
+        source: Source,
+        remembered: Mapping[str, str] | None = None,
+        units: Mapping[str, str] | None = None,
+    ) -> None:
         self._source, self._options = source, source.options
         places = {source.look_up(name): value for name, value in (remembered or {}).items()}
         self._remembered = {source.names[at]: v for at, v in places.items() if at is not None}
+        self._units = {source.look_up(name): unit for name, unit in (units or {}).items()}
+        self._is_training = units is None
         self._markers = source.options.missing
         self._gaps = GAPS_AMONG_NUMBERS | set(map(fold, self._markers))
         self._cells = functools.cache(self._present_cells)
@@ -65,8 +72,8 @@ class Chooser:
         if self._source.is_typed:
             return self.category(column)
         joined = self._joined(column)
-        if _DIGITS.fullmatch(joined) and _PADDED.search(joined):
-            return self.category(column)  # codes such as 007
+        if _DIGITS.fullmatch(joined) and _CODE.search(joined):
+            return self.category(column)
         reading = None
         if self._options.date_format is not None and "%" in self._options.date_format:
             reading = self._inferred_time(column)
@@ -96,6 +103,7 @@ class Chooser:
         mark = self._decimal_mark(column)
         is_plain = self._is_plain(column) and not self._source.is_typed and mark == "."
         reading = NumberReading(column, self._markers, mark, is_plain)
+        reading.unit = self._units.get(column, "")
         reading.has_shown_its_mark = "," in self._joined(column)
         return reading
 
@@ -157,7 +165,11 @@ class Chooser:
         if self._is_plain(column):
             return cells
         gaps = {cell for cell in set(cells) if fold(cell) in self._gaps}
-        return [cell for cell in cells if cell not in gaps]
+        cells = [cell for cell in cells if cell not in gaps]
+        if self._is_training and not self._source.is_typed and (unit := _common_unit(cells)):
+            self._units[column] = unit
+        unit = self._units.get(column, "")
+        return [cell.rstrip().removesuffix(unit) for cell in cells] if unit else cells
 
     def _holds_numbers(self, column: int) -> bool:
         """Whether it is a column of numbers, if perhaps with strays that must be dealt with."""
@@ -168,10 +180,7 @@ class Chooser:
         strays, numbers = sum(counts[word] for word in words), len(counts) - len(words)
         if _is_mostly(counts.total() - strays, strays) or numbers >= 10 * len(words):
             return True
-        units = {found and found[1] for found in (_WITH_UNIT.fullmatch(w.strip()) for w in words)}
-        if strays * 2 <= counts.total() or (
-            len(units) == 1 and None not in units and len(words) > 2
-        ):
+        if strays * 2 <= counts.total():
             name = quoted(self._source.names[column])
             self._source.notes.append(
                 f"{name} is read as categories, not numbers, because of cells such as "
@@ -264,6 +273,13 @@ class Chooser:
 def _joined(cells: Sequence[str]) -> str:
     """For matching a whole sample at once."""
     return "\0".join([*cells, ""])
+
+
+def _common_unit(cells: Sequence[str]) -> str:
+    """The word that follows the number in all cells, such as "kg", if many numbers have it."""
+    distinct = set(cells)
+    units = {found and found[1] for found in map(_WITH_UNIT.fullmatch, distinct)}
+    return (units.pop() or "") if len(units) == 1 and len(distinct) > _FEW_VALUES else ""
 
 
 def _is_mostly(fits: int, strays: int) -> bool:

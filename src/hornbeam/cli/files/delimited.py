@@ -21,9 +21,13 @@ from hornbeam.cli.files.spellings import GAPS_AMONG_NUMBERS, fold, is_number
 from hornbeam.errors import DataError
 
 SPACES = " "  # as a separator: any run of spaces and tabs
+_NO_SEPARATOR = "\x1f"
 MAX_LINE_BYTES = 8 << 20
 _TOP_LINES, _FEWEST_SNIFFED_LINES, _SNIFFED_BYTES = 100, 10, 1 << 18
+_MOST_TITLE_ROWS = 30
 _TOTAL = re.compile(r"(grand )?totals?:?")
+
+Row = tuple[int, list[str]]  # the line on which it starts, and its cells
 
 
 class DelimitedSource(Source):
@@ -44,10 +48,13 @@ class DelimitedSource(Source):
         self._cut = 0  # lines of the user's file that this one lacks
         top = self._top_lines()
         few = max(_FEWEST_SNIFFED_LINES, _SNIFFED_BYTES // max(map(len, top)))
-        self._separator = options.separator or self._find_separator(top[:few])
+        given = options.separator or _NO_SEPARATOR * _is_one_column(top, expected_names)
+        self._separator = given or self._find_separator(top[:few])
         self._escape = "\\" if _escapes_with_backslash("".join(top), self._separator) else '"'
-        rows = self._skip_titles(list(itertools.islice(self._rows(), _TOP_LINES)))
-        self._read_header(rows, set(map(fold, expected_names)))
+        rows = list(itertools.islice(self._rows(), _TOP_LINES))
+        named = _row_with_names(rows, expected_names) if options.header is not False else None
+        rows = self._skip_titles(rows, named)
+        self._read_header(rows, is_named=named is not None)
         self.types = [TEXT] * len(self.names)
         self.expected_rows = path.stat().st_size * len(top) // len("".join(top))
         self.likely_decimal_mark = "," if self._separator == ";" else None
@@ -81,8 +88,8 @@ class DelimitedSource(Source):
             raise DataError(f"{self.label} is empty")
         return top
 
-    def _rows(self, strict: bool = False) -> Iterator[tuple[int, list[str]]]:
-        """Each row that is not an empty line, and the line on which it starts."""
+    def _rows(self, strict: bool = False) -> Iterator[Row]:
+        """Each row that is not an empty line."""
         lines: Iterable[str] = self._lines()
         if self._separator == SPACES:
             lines = (line.replace("\t", " ").strip() for line in lines)
@@ -136,12 +143,14 @@ class DelimitedSource(Source):
         # The lines are ragged, or there is one column. The commonest sign will show which.
         return max(",;\t|", key=lambda sign: sum(sign in line for line in top))
 
-    def _skip_titles(self, rows: list[tuple[int, list[str]]]) -> list[tuple[int, list[str]]]:
+    def _skip_titles(self, rows: list[Row], named: int | None) -> list[Row]:
         """Spreadsheets pad a title with separators, which makes it a header to DuckDB."""
         if not rows:
             raise DataError(f"{self.label} is empty")
         start = 0
-        if self.options.skip is None and self.options.header is not False:
+        if self.options.skip is None and named is not None:
+            start = named
+        elif self.options.skip is None and self.options.header is not False:
             filled = [sum(map(bool, map(str.strip, row))) for _, row in rows]
             usual = sorted(filled)[len(filled) * 3 // 4]
             start = next(at for at, count in enumerate(filled) if count * 2 > usual or not usual)
@@ -153,7 +162,7 @@ class DelimitedSource(Source):
             self.notes.append(f"The table starts on line {rows[start][0]} (--skip sets that).")
         return rows[start:]
 
-    def _looks_like_header(self, rows: list[tuple[int, list[str]]]) -> bool:
+    def _looks_like_header(self, rows: list[Row]) -> bool:
         if all(is_number(cell) or fold(cell) in GAPS_AMONG_NUMBERS for cell in rows[0][1]):
             return False
         # Gaps and spellings of numbers that DuckDB does not know would make every column text.
@@ -168,14 +177,13 @@ class DelimitedSource(Source):
             return ""
         return "1.5" if is_number(cell) else "text"
 
-    def _read_header(self, rows: list[tuple[int, list[str]]], expected: set[str]) -> None:
+    def _read_header(self, rows: list[Row], is_named: bool) -> None:
         line, first = rows[0]
         if len(first) > MAX_COLUMNS:
             raise DataError(
                 f"{self.label} has {len(first):,} columns, and the limit is {MAX_COLUMNS:,}"
             )
         if self.options.header is None:
-            is_named = any(fold(cell) in expected and not is_number(cell) for cell in first)
             self.has_header = is_named or self._looks_like_header(rows)
         else:
             self.has_header = self.options.header
@@ -219,9 +227,9 @@ class DelimitedSource(Source):
                     continue
                 if len(row) < width or "".join(row[width:]).strip():
                     raise DataError(
-                        f"line {line:,} of {self.label} has {len(row)} cells, where the first row "
-                        f"has {width}: {self._separator.join(row)[:60]!r}; mend the line, or see "
-                        "--separator and --skip"
+                        f"line {line:,} of {self.label} should have {width} cells like the first "
+                        f"row, not {len(row)}: {self._separator.join(row)[:60]!r}; mend the line, "
+                        "or see --separator and --skip"
                     )
                 writer.writerows(held)
                 held = [row[:width]]
@@ -263,6 +271,26 @@ class DelimitedSource(Source):
 def _escapes_with_backslash(text: str, separator: str) -> bool:
     """Whether a backslash and a quote stand inside a cell, where the quote cannot be its end."""
     return bool(re.search(rf'\\"[^"\r\n{re.escape(separator)}]', text))
+
+
+def _is_one_column(top: list[str], expected: Collection[str]) -> bool:
+    """Whether the first line is the only expected name. The cells may hold commas or spaces."""
+    name = fold(top[0].strip().strip('"'))
+    return [*map(fold, expected)] == [name] and not any(
+        name in re.split(r'"?\s*[,;|]\s*"?|"', fold(line.replace("\t", ","))) for line in top[1:]
+    )
+
+
+def _row_with_names(rows: list[Row], expected: Collection[str]) -> int | None:
+    """The first full row that has most of the expected names. A small number is a position."""
+    width = max((len(row) for _, row in rows), default=0)
+    names = {fold(name) for name in expected if not (name.isdecimal() and int(name) <= width)}
+    filled = [set(map(fold, row)) - {""} for _, row in rows[:_MOST_TITLE_ROWS]] if names else []
+    usual = sorted(map(len, filled))[len(filled) // 2] if filled else 0
+    for at, cells in enumerate(filled):
+        if 2 * len(cells & names) > len(names) and 2 * len(cells) > usual:
+            return at if at == 0 or not any(map(is_number, cells - names)) else None
+    return None
 
 
 def _has_number(row: list[str]) -> bool:

@@ -80,6 +80,7 @@ class NumberReading(Reading):
     ) -> None:
         super().__init__(column, markers)
         self.mark, self.is_plain = mark, is_plain
+        self.unit = ""  # which may follow each number
         self.has_shown_its_mark = False  # commas in the column were read by it
         self.wanted = "a number" if mark == "." else "a number with a decimal comma"
 
@@ -92,7 +93,7 @@ class NumberReading(Reading):
         return f"CASE WHEN NOT contains({name}, '.') THEN {number} END"
 
     def careful(self, text: str) -> float:
-        number = read_number(text, self.mark)
+        number = read_number(text.rstrip().removesuffix(self.unit), self.mark)
         return super().careful(text) if number is None else number
 
     def remedies(self, text: str) -> list[str]:
@@ -109,7 +110,7 @@ class NumberReading(Reading):
 class IntegerReading(Reading):
     """For integers that float64 cannot tell apart."""
 
-    wanted = "a whole number of at most 18 digits"
+    wanted = "a whole number that fits 64 bits"
 
     def quick(self, name: str, sql_type: str) -> str:
         if sql_type != TEXT:
