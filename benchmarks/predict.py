@@ -24,17 +24,18 @@ from scipy import sparse
 import hornbeam
 
 TRAINING_ROWS = 50_000
+ROWS = TRAINING_ROWS + 20_480  # fixed, so that a kept model suits any batch size
 Calls = dict[str, Callable[[], Any]]
 
 
-def dense(features: int, rows: int, folder: Path | None) -> tuple[Any, np.ndarray]:
-    X, signal = harness.generated(TRAINING_ROWS + rows, features)
+def dense(features: int, folder: Path | None) -> tuple[Any, np.ndarray]:
+    X, signal = harness.generated(ROWS, features)
     return X, harness.labels(signal, 2)
 
 
-def frame(classes: int, levels: int, rows: int, folder: Path | None) -> tuple[Any, np.ndarray]:
+def frame(classes: int, levels: int, folder: Path | None) -> tuple[Any, np.ndarray]:
     """Gaps, integers and categories, with two more columns of `levels` categories if asked."""
-    X, signal = harness.generated_frame(TRAINING_ROWS + rows, 20)
+    X, signal = harness.generated_frame(ROWS, 20)
     rng = np.random.default_rng(0)
     for name in ("shop", "product") if levels else ():
         codes = rng.integers(levels, size=len(X))
@@ -43,9 +44,9 @@ def frame(classes: int, levels: int, rows: int, folder: Path | None) -> tuple[An
     return X, harness.labels(signal, classes)
 
 
-def scattered(width: int, rows: int, folder: Path | None) -> tuple[Any, np.ndarray]:
+def scattered(width: int, folder: Path | None) -> tuple[Any, np.ndarray]:
     """20 entries a row, in columns whose popularity falls off as words' does."""
-    rng, rows = np.random.default_rng(0), TRAINING_ROWS + rows
+    rng, rows = np.random.default_rng(0), ROWS
     columns = (width ** rng.random(20 * rows)).astype(np.int32) - 1
     values = rng.random(20 * rows, np.float32) + 0.5
     X = sparse.csr_matrix((values, columns, np.arange(0, 20 * rows + 1, 20)), (rows, width))
@@ -54,7 +55,7 @@ def scattered(width: int, rows: int, folder: Path | None) -> tuple[Any, np.ndarr
     return X, harness.labels(signal / signal.std(), 2)
 
 
-def real(name: str, above: float, rows: int, folder: Path | None) -> tuple[Any, np.ndarray]:
+def real(name: str, above: float, folder: Path | None) -> tuple[Any, np.ndarray]:
     """As a float32 matrix, so that every peer can take it."""
     X, y = harness.real(folder, name, 2)
     X = X.apply(lambda column: column.cat.codes if column.dtype == "category" else column)
@@ -76,14 +77,14 @@ WORKLOADS: dict[str, tuple[Callable[..., Any], int, int]] = {
     "3000-levels": (functools.partial(frame, 2, 3000), 100, 6),
     "sparse-10k": (functools.partial(scattered, 10_000), 100, 6),
     "sparse-1M": (functools.partial(scattered, 1_000_000), 100, 6),
-    "deep-forest": (functools.partial(dense, 28), 20, 40),
+    "deep-forest": (functools.partial(dense, 28), 10, 40),
 }
 
 
 def prepare(name: str, options: argparse.Namespace) -> tuple[Path, Any]:
-    """The workload's model file, and the rows to predict: real ones repeat if there are too few."""
+    """The workload's model file, and the rows to predict: they repeat if there are too few."""
     make, trees, depth = WORKLOADS[name]
-    X, y = make(max(options.rows), options.data)
+    X, y = make(options.data)
     path = options.models / f"{name}.ubj"
     if not path.exists():
         params = {"objective": "binary:logistic", "max_depth": depth, "eta": 0.1}
@@ -91,6 +92,7 @@ def prepare(name: str, options: argparse.Namespace) -> tuple[Path, Any]:
             params |= {"objective": "multi:softprob", "num_class": int(y.max()) + 1}
         if depth > 10:  # grown until the leaves are pure
             params |= {"min_child_weight": 0, "lambda": 0, "subsample": 0.6, "eta": 0.01}
+            params["tree_method"] = "exact"
         data = xgboost.DMatrix(X[:TRAINING_ROWS], y[:TRAINING_ROWS], enable_categorical=True)
         xgboost.train(params, data, trees).save_model(path)
     rows = (TRAINING_ROWS + np.arange(max(options.rows))) % len(y)
