@@ -28,11 +28,13 @@ from hornbeam.runtime.target import HAS_AVX512
 
 BLOCK = 512  # rows that go down a tree together
 STRIP = 128  # rows that are read and ranked together
+DOUBLES, SINGLES, IN_TABLE = range(3)  # where tails find a block's values
 _SINGLE_LANES, _DOUBLE_LANES = (128, 64) if HAS_AVX512 else (8, 8)
 _FITS_SINGLE = np.isin(np.arange(UINT8 + 1), [FLOAT32, INT16, INT8, UINT8])
 
 
 class Block(Struct):
+    first_row: Counter
     rows: Counter
     position: U8  # (BLOCK,) in the current crown
     ranks: U8x2  # (columns, BLOCK)
@@ -62,7 +64,7 @@ class Batch(Struct):
     read: Address  # item: the block's first row
     answer_sets: Address  # item: a tree
     follow_tails: Address
-    is_single: bool  # whether a block's values are float32
+    values_kept: int  # DOUBLES, SINGLES or IN_TABLE
     tile_lanes: int
     tiled_rows: int  # how many rows of a row-major matrix may be read in whole registers,
     tiles: I64  # the first features of the registers worth reading,
@@ -72,7 +74,7 @@ class Batch(Struct):
 def choose_reader(batch: Batch) -> None:
     job, packed = batch.job, batch.crowns.packed
     if job.is_sparse:
-        batch.read = _read_sparse.address()
+        batch.read, batch.values_kept = _read_sparse.address(), IN_TABLE
         return
     table, matrix = job.dense, job.dense.matrix
     is_floats = matrix is not None and matrix.dtype.kind == "f"
@@ -80,7 +82,8 @@ def choose_reader(batch: Batch) -> None:
         is_single = table.kind[0] == FLOAT32
     else:
         is_single = _FITS_SINGLE[table.kind[packed.features]].all()
-    batch.read, batch.is_single = _read_dense.address(bool(is_single)), bool(is_single)
+    batch.read = _read_dense.address(bool(is_single))
+    batch.values_kept = SINGLES if is_single else DOUBLES
     is_row_major = is_floats and matrix is not None and matrix.flags.c_contiguous
     batch.tiled_rows = 0
     if is_row_major and job.rows > STRIP and np.isnan(table.marker).all():

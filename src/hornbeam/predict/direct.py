@@ -6,10 +6,9 @@ the same way for a run of rows.
 
 import numpy as np
 
-from hornbeam.data.table import SparseTable
 from hornbeam.model.forest import LEAF
-from hornbeam.predict.job import Job, dense_value, start_margins
-from hornbeam.predict.nodes import Nodes, goes_right, place_of
+from hornbeam.predict.job import Job, dense_value, sparse_value, start_margins
+from hornbeam.predict.nodes import Nodes, goes_right
 from hornbeam.runtime.jit import helper, task
 from hornbeam.runtime.lookup import opaque
 from hornbeam.runtime.simd import maximum
@@ -35,12 +34,6 @@ def walk_directly(nodes: Nodes, job: Job, team: Team) -> None:
     team.run(_walk.address(job.is_sparse), run, -(-job.rows // block))
 
 
-@helper
-def _sparse_value(table: SparseTable, row: int, feature: int) -> float:
-    place = place_of(table.feature, table.row_start[row], table.row_start[row + 1], feature)
-    return table.value[place] if place >= 0 else table.absent[feature]
-
-
 @task
 def _walk(run: _Run, item: int, thread: int, is_sparse: int) -> None:
     """A node's rows are a run in one half of `rows`; its children's are in the other half."""
@@ -64,7 +57,7 @@ def _walk(run: _Run, item: int, thread: int, is_sparse: int) -> None:
                 continue
             for place in range(size):
                 if is_sparse:
-                    values[place] = _sparse_value(job.sparse, first + here[place], feature)
+                    values[place] = sparse_value(job.sparse, first + here[place], feature)
                 else:
                     values[place] = dense_value(job.dense, first + opaque(here[place]), feature)
             start ^= _MOST_ROWS

@@ -23,9 +23,9 @@ from hornbeam.runtime.lookup import REGISTER_BYTES
 from hornbeam.runtime.team import Team
 
 DIRECT, LOCKSTEP, LEVELS = "direct", "lockstep", "levels"
-_DIRECT_STEP, _LOCKSTEP_STEP, _CELL = 8.0, 3.0, 4.0
+_DIRECT_STEP, _DIRECT_NODE, _LOCKSTEP_STEP, _CELL = 8.0, 60.0, 3.5, 4.0
 _LEVEL = {64: 130.0, 32: 450.0, 16: 900.0}[REGISTER_BYTES]  # for a block
-_BATCH_SET_UP = 40_000.0
+_BATCH_SET_UP = 10_000.0
 _MOST_ANSWER_BYTES = 1 << 28
 
 
@@ -38,10 +38,11 @@ class Engines:
         self.nodes = Nodes(forest)
         nodes = len(forest.feature)
         self._depth = math.log2(nodes / max(forest.trees, 1) + 1)
+        self._per_tree = (nodes + len(forest.categories) / 32) / max(forest.trees, 1)
         self._features = min(len(levels), nodes // 2)
-        packing = 1e5 + 25.0 * nodes + 4.0 * (len(forest.categories) + len(levels))
-        crowning = 1e6 + 200.0 * min(nodes // 2, POSITIONS * forest.trees)
-        self._unpaid = {DIRECT: 0.0, LOCKSTEP: packing, LEVELS: 2 * packing + crowning}
+        packing = 1e5 + 16.0 * nodes + 4.0 * (len(forest.categories) + len(levels))
+        crowning = 1e6 + 250.0 * min(nodes // 2, POSITIONS * forest.trees)
+        self._unpaid = {DIRECT: 0.0, LOCKSTEP: packing, LEVELS: packing + crowning}
 
     @functools.cached_property
     def can_pack(self) -> bool:
@@ -63,11 +64,12 @@ class Engines:
 
     def choose(self, job: Job) -> tuple[str, float]:
         """The engine for a job, and what it will cost."""
-        steps = (job.stop_tree - job.first_tree) * self._depth
-        cells = 0 if job.is_sparse else self._features
+        trees = job.stop_tree - job.first_tree
+        steps, cells = trees * self._depth, 0 if job.is_sparse else self._features
         cost = job.rows * steps * _DIRECT_STEP * (3 if job.is_sparse else 1)
+        cost += min(trees * self._per_tree, job.rows * steps) * _DIRECT_NODE
         costs = {LOCKSTEP: job.rows * (steps * _LOCKSTEP_STEP + cells * _CELL)}
-        if "margin" in vars(job) and not (job.is_sparse and self._needs_values()):
+        if self._suits_levels(job):
             per_block = steps * _LEVEL + self._features * (BLOCK if cells else 30)
             costs[LEVELS] = _BATCH_SET_UP + -(-job.rows // BLOCK) * per_block
         chosen, least = DIRECT, cost
@@ -79,13 +81,13 @@ class Engines:
                 self._unpaid[engine] = max(0.0, self._unpaid[engine] - (cost - other))
         return chosen, cost
 
-    def _needs_values(self) -> bool:
-        return len(self._forest.categories) > 0 or self._depth > math.log2(2 * POSITIONS)
+    def _suits_levels(self, job: Job) -> bool:
+        return job.wants_margin and not (job.is_sparse and len(self._forest.categories))
 
     def run(self, engine: str, job: Job, team: Team) -> None:
         if engine == DIRECT:
             walk_directly(self.nodes, job, team)
-        elif engine == LEVELS and self.by_levels.takes(job):
+        elif engine == LEVELS and self._suits_levels(job):
             self.by_levels.run(job, team)
         else:
             walk_in_lockstep(self.packed, job, team)

@@ -13,6 +13,7 @@ from hornbeam.data.table import (
     SparseTable,
     Table,
 )
+from hornbeam.predict.nodes import place_of
 from hornbeam.runtime.jit import helper
 from hornbeam.runtime.spans import F64, F64x2, I32x2, span_at
 from hornbeam.runtime.structs import Struct
@@ -33,6 +34,7 @@ class Job(Struct):
 
     def __init__(self, table: Table, trees: range, **answer: object) -> None:
         is_sparse = isinstance(table, SparseTable)
+        self.wants_margin = "margin" in answer
         super().__init__(
             **{"sparse" if is_sparse else "dense": table},
             **answer,
@@ -49,6 +51,12 @@ def start_margins(job: Job, first: int, stop: int) -> None:
         margin, intercept = job.margin[output], job.intercept[output]
         for row in range(first, stop):
             margin[row] = intercept
+
+
+@helper
+def sparse_value(table: SparseTable, row: int, feature: int) -> float:
+    place = place_of(table.feature, table.row_start[row], table.row_start[row + 1], feature)
+    return table.value[place] if place >= 0 else table.absent[feature]
 
 
 @helper(inline=True)

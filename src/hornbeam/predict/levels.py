@@ -4,11 +4,9 @@ Every row looks up its position's choice of column, limit and next position by b
 byte is then picked out of the few columns that the level uses. Nothing is gathered from memory.
 """
 
-from typing import Any
-
 import numpy as np
 
-from hornbeam.predict.block import BLOCK, STRIP, Batch, Block, choose_reader
+from hornbeam.predict.block import BLOCK, IN_TABLE, SINGLES, STRIP, Batch, Block, choose_reader
 from hornbeam.predict.crowns import (
     CHOICE,
     FIRST_CHOICE,
@@ -21,7 +19,7 @@ from hornbeam.predict.crowns import (
     TABLES,
     Crowns,
 )
-from hornbeam.predict.job import Job, start_margins
+from hornbeam.predict.job import Job, sparse_value, start_margins
 from hornbeam.predict.packed import cell_of, step
 from hornbeam.runtime import simd
 from hornbeam.runtime.jit import helper, task
@@ -47,9 +45,6 @@ class Levels:
         self.crowns = crowns
         self._spare: dict[tuple[int, bool], list[Batch]] = {}
 
-    def takes(self, job: Job) -> bool:
-        return not (job.is_sparse and (self.crowns.has_tails or self.crowns.packed.has_sets))
-
     def run(self, job: Job, team: Team) -> None:
         crowns, has_sets = self.crowns, self.crowns.packed.has_sets
         spare = self._spare.setdefault((team.size, job.is_sparse), [])
@@ -57,13 +52,13 @@ class Levels:
             batch = spare.pop()
         except IndexError:
             blocks = [Block(crowns, len(job.margin), job.is_sparse) for _ in range(team.size)]
-            batch = Batch(crowns=crowns, blocks=blocks, is_single=False, tile_lanes=0)
+            batch = Batch(crowns=crowns, blocks=blocks, tile_lanes=0)
         batch.job = job
         choose_reader(batch)
         if has_sets:
             batch.answer_sets = _answer_sets.address()
         if crowns.has_tails:
-            batch.follow_tails = _follow_tails.address(batch.is_single, has_sets)
+            batch.follow_tails = _follow_tails.address(batch.values_kept, has_sets)
         team.run(_predict_block.address(has_sets), batch, -(-job.rows // BLOCK))
         del batch.job  # lets the caller's table go
         spare.append(batch)
@@ -73,7 +68,7 @@ class Levels:
 def _predict_block(batch: Batch, item: int, thread: int, has_sets: int) -> None:
     crowns, job, block, first = batch.crowns, batch.job, batch.blocks[thread], item * BLOCK
     count = min(BLOCK, job.rows - first)
-    block.rows = count
+    block.first_row, block.rows = first, count
     call(batch.read, batch, first, thread)
     start_margins(job, first, first + count)
     for output in range(len(block.margin)):
@@ -147,7 +142,7 @@ def _answer_sets(batch: Batch, tree: int, thread: int) -> None:
 
 
 @task
-def _follow_tails(batch: Batch, tree: int, thread: int, is_single: int, has_sets: int) -> None:
+def _follow_tails(batch: Batch, tree: int, thread: int, values_kept: int, has_sets: int) -> None:
     """Walk the rows that left a crown at a split down to their leaves, and add those."""
     crowns, block = batch.crowns, batch.blocks[thread]
     rows, places = scratch(BLOCK, np.int32), scratch(BLOCK, np.int32)
@@ -162,10 +157,7 @@ def _follow_tails(batch: Batch, tree: int, thread: int, is_single: int, has_sets
             row = first + simd.trailing_zeros(bits)
             rows[count], places[count] = row, 2 * crowns.exit[start + block.position[row]]
             count, bits = count + 1, bits & (bits - 1)
-    if is_single:
-        _walk_tails(crowns, view_as(block.values, np.float32), rows[:count], places, has_sets)
-    else:
-        _walk_tails(crowns, block.values, rows[:count], places, has_sets)
+    _walk_tails(batch, block, rows[:count], places, values_kept, has_sets)
     nodes = crowns.packed.nodes
     margin = block.margin[nodes.tree_output[tree] :]
     for index in range(count):
@@ -176,9 +168,11 @@ def _follow_tails(batch: Batch, tree: int, thread: int, is_single: int, has_sets
 
 
 @helper(inline=True)
-def _walk_tails(crowns: Crowns, values: Any, rows: I32, places: I32, has_sets: int) -> None:
-    packed, remaining = crowns.packed, len(rows)
-    moving, offsets = scratch(BLOCK, np.int32), scratch(BLOCK, np.int32)
+def _walk_tails(
+    batch: Batch, block: Block, rows: I32, places: I32, values_kept: int, has_sets: int
+) -> None:
+    packed, remaining, moving = batch.crowns.packed, len(rows), scratch(BLOCK, np.int32)
+    offsets = scratch(BLOCK, np.int32)  # of each row in slot 0 of its strip
     for index in range(remaining):
         strip = (rows[index] & -STRIP) * len(packed.features)
         moving[index], offsets[index] = index, strip + (rows[index] & (STRIP - 1))
@@ -187,9 +181,20 @@ def _walk_tails(crowns: Crowns, values: Any, rows: I32, places: I32, has_sets: i
         for turn in range(remaining):
             index = moving[turn]
             cell = cell_of(packed, places[index], has_sets)
-            value = np.float64(values[offsets[index] + (cell >> 1) * STRIP])
+            if values_kept == IN_TABLE:
+                row = block.first_row + rows[index]
+                value = sparse_value(batch.job.sparse, row, packed.features[cell >> 1])
+            else:
+                value = _kept_value(block, offsets[index] + (cell >> 1) * STRIP, values_kept)
             value = simd.select((value != value) & (cell & 1 != 0), np.inf, value)
             child = step(packed, places[index], value, has_sets)
             places[index], moving[kept] = child, index
             kept += cell_of(packed, child, 0) != 0
         remaining = kept
+
+
+@helper(inline=True)
+def _kept_value(block: Block, place: int, values_kept: int) -> float:
+    if values_kept == SINGLES:
+        return np.float64(view_as(block.values, np.float32)[place])
+    return block.values[place]
