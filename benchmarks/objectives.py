@@ -51,10 +51,6 @@ def real_problem(name: str, options: Any, seed: int) -> Problem:
         columns = {"label_lower_bound": time, "label_upper_bound": np.where(died, time, np.inf)}
         columns = columns if variant == "aft" else {"label": np.where(died, time, -time)}
     elif source == "flights":
-        # Their thousands of rare categories would test the grower's smoothing, not the loss.
-        frame = frame.drop(
-            columns=[c for c in frame.select_dtypes("category") if frame[c].nunique() > 500]
-        )
         params = {"objective": f"reg:{variant}error"}
         params |= {"quantile_alpha": [0.1, 0.5, 0.9]} if variant == "quantile" else {}
     else:

@@ -68,6 +68,13 @@ def test_agrees_with_xgboost(key, name, weighted):
     assert score(name, params, targets, margin) == pytest.approx(wanted, rel=1e-5)
 
 
+def test_a_bare_ranking_metric_takes_the_top_32_unless_it_is_the_default():
+    rng, drawn = np.random.default_rng(0), {"lambdarank_pair_method": "mean"}
+    data = Targets(99, rng.integers(0, 2, (1, 99)) * 1.0), rng.normal(size=(1, 99))
+    assert score("ndcg", drawn, *data) == score("ndcg@99", {}, *data)
+    assert score("ndcg", drawn | {"eval_metric": "ndcg"}, *data) == score("ndcg@32", {}, *data)
+
+
 @pytest.mark.parametrize("noise", NOISES)
 def test_aft_is_the_likelihood_at_the_given_scale(noise):
     case = CASES[f"survival:aft {noise}"]

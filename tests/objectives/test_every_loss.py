@@ -170,5 +170,5 @@ def test_base_score_round_trips(case):
     unfitted = intercept(case.params | {"boost_from_average": False}, targets)
     assert_array_equal(objective.base_score_of(unfitted), 0.5)
     if len(margin) == 1:
-        one_by_one = [objective.transform_one(value) for value in margin[0]]
+        one_by_one = [objective.transform.of_one(value) for value in margin[0]]
         assert_allclose(objective.transform(margin.T.copy())[:, 0], one_by_one, rtol=1e-14)

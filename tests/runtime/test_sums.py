@@ -27,6 +27,12 @@ def test_special_values(values):
     np.testing.assert_equal(sum_of(np.array(values, np.float64)), sum(values))
 
 
+def test_tiny_weights_are_not_lost():
+    weight = np.full(10, 1e-300)
+    for found in sum_of(weight), weight_by_group(np.zeros(10), 1, weight)[0]:
+        assert found == pytest.approx(1e-299, rel=1e-6, abs=0)
+
+
 def test_weights_add_up_exactly():
     rng = np.random.default_rng(0)
     weight, codes = np.exp(4 * rng.normal(size=40_000)), rng.integers(0, 3, 40_000)

@@ -106,7 +106,7 @@ class PointwiseMetric(Metric):
 
     def scorer(self, targets: Targets, margin: F64x2, collective: Collective) -> Scorer:
         label, outputs = checked_labels(targets, self.name, self.domain), len(margin)
-        several_levels = self.params.objective in ("reg:quantileerror", "reg:expectileerror")
+        several_levels = self.params.objective.startswith(("reg:quantile", "reg:expectile"))
         if len(label) != outputs and not (len(label) == 1 and several_levels):
             raise DataError(
                 f"{self.name} needs a label for each of the model's {outputs} outputs, and the "

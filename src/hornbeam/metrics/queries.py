@@ -14,6 +14,7 @@ from hornbeam.runtime.spans import F64, I64, I64x3, round_up
 from hornbeam.runtime.structs import Struct
 from hornbeam.runtime.team import Team
 
+USUAL_TOP = 32
 _ROWS_PER_BATCH = 512
 _EXPONENTS = Domain("between 0 and 31 (or set ndcg_exp_gain=False)", 0, 31)
 
@@ -81,10 +82,10 @@ def gain_domain(params: Params) -> Domain:
 
 
 def top_rows(params: Params) -> int:
-    """How many of a query's first rows count, unless a metric's name says otherwise."""
+    """How many of a query's first rows count for a ranking loss."""
     if params.lambdarank_pair_method == "mean":
         return 2**62
-    return min(params.lambdarank_num_pair_per_sample or 32, 2**62)
+    return min(params.lambdarank_num_pair_per_sample or USUAL_TOP, 2**62)
 
 
 @helper

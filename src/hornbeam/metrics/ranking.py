@@ -13,7 +13,7 @@ from hornbeam.metrics.labels import BINARY, checked_labels
 from hornbeam.metrics.links import Link
 from hornbeam.metrics.ordering import position_mask
 from hornbeam.metrics.pointwise import task_around
-from hornbeam.metrics.queries import Queries, gain_domain, ranked, top_rows
+from hornbeam.metrics.queries import USUAL_TOP, Queries, gain_domain, ranked, top_rows
 from hornbeam.params import Params
 from hornbeam.runtime.collective import Collective
 from hornbeam.runtime.jit import Task, helper
@@ -87,7 +87,8 @@ class _TopMetric(Metric):
 
     def __init__(self, name: str, params: Params, link: Link) -> None:
         super().__init__(name, params, link)
-        top = self.argument(top_rows(params))
+        # As in XGBoost, a bare name means the top 32, but as a default it follows the objective.
+        top = self.argument(USUAL_TOP if params.eval_metric else top_rows(params))
         if not (top >= 1 and float(top).is_integer()):
             raise ParameterError(f'metric {name!r} needs a whole number from 1 after the "@"')
         self.top = int(min(top, 2**62))

@@ -43,10 +43,6 @@ class Objective(abc.ABC):
     def __init__(self, params: Params) -> None:
         self.params = params
 
-    def transform_one(self, margin: float) -> float:
-        """`transform` for one row of a model with one output."""
-        return self.transform.of_one(margin)
-
     def check(self, targets: Targets) -> None:
         """Raise `DataError`, naming the row, if a label is absent or outside the loss's domain."""
         checked_labels(targets, self.name, self.domain)

@@ -26,7 +26,7 @@ from hornbeam.runtime.spans import F64, I64, aligned, clear, scratch
 from hornbeam.runtime.system import atomic_add
 
 BLOCK = 2048  # values that a caller should gather before it calls `add_to`
-_BINS, _BITS, _LOWEST = 68, 30, -990
+_BINS, _BITS, _LOWEST = 69, 30, -1020
 # A tally holds each bin's sum, then how many blocks began at each bin, then the infinities met.
 _REACHED, _PLUS_INFINITY, _MINUS_INFINITY = _BINS, 2 * _BINS, 2 * _BINS + 1
 TALLY_WORDS = 2 * _BINS + 2
@@ -52,7 +52,7 @@ def add_to(tally: I64, values: F64) -> None:
         bits = reinterpret(load_part(values, at, 8), np.int64) & _EXPONENT
         exponents = maximum(exponents, reinterpret(bits, np.int32))
     exponent = largest(exponents) >> 20
-    top = maximum((exponent - 2) // _BITS - 1, 2)
+    top = maximum((exponent - 2) // _BITS, 2)
     scale = power_of_two(-_LOWEST - _BITS * top)
     high = middle = low = splat(0.0, 8)
     for at in range(0, len(values), 8):
@@ -151,7 +151,7 @@ def weight_by_group(
 ) -> NDArray[np.float64]:
     """The total weight of the rows with each code 0..groups-1."""
     heaviest = 1.0 if weight is None else collective.max(np.array([weight.max(initial=0)]))[0]
-    units = np.ldexp(1.0, math.frexp(heaviest)[1] - _BITS * np.arange(1, 4))
+    units = np.ldexp(1.0, (math.frexp(heaviest)[1] - _BITS * np.arange(1, 4)).clip(-1074))
     slices = np.zeros((len(units), groups), np.int64)
     for first in range(0, len(codes), 16 * BLOCK):
         rows = slice(first, first + 16 * BLOCK)
