@@ -142,10 +142,14 @@ PEERS = {
 
 
 def seconds_per_call(calls: Calls, repeats: int) -> dict[str, float]:
-    """Short calls are timed in runs of about 10 ms."""
+    """In the steady state, which `first_call` complements. Short calls go in runs of 10 ms."""
     counts = {}
     for name, call in calls.items():
         call()
+        deadline = time.perf_counter() + 0.2
+        for _ in range(100):
+            if time.perf_counter() < deadline:
+                call()
         start = time.perf_counter()
         call()
         counts[name] = max(1, int(0.01 / (time.perf_counter() - start)))

@@ -38,7 +38,6 @@ def test_predictions_match_the_slow_walk(shape, is_sparse):
     predictor, expected = Predictor(model), slow_margin(model, table)
     np.testing.assert_array_equal(predictor.margin(table), expected)
     np.testing.assert_array_equal(predictor.leaves(table), slow_leaves(model.forest, table))
-    np.testing.assert_array_equal(predictor.margin_of_row(table.to_numpy()[0].copy()), expected[0])
 
 
 ROW_SHAPES = SHAPES | {
@@ -120,6 +119,8 @@ def test_adding_rounds_in_parts_gives_the_bits_of_the_whole(shape):
 
 def test_the_wrong_width_or_rounds_never_reach_a_kernel():
     predictor = Predictor(random_model())
+    for _ in range(20):  # until rows have their plan
+        predictor.margin_of_row(np.zeros(6))
     with pytest.raises(DataError, match="6 features, the data 5"):
         predictor.margin_of_row(np.zeros(5))
     with pytest.raises(ParameterError, match="outside the model's 5 rounds"):
@@ -172,5 +173,5 @@ def test_huge_tables_of_categories_are_not_built():
     model = dataclasses.replace(random_model(), schema=schema, forest=forest, intercept=np.zeros(1))
     predictor, codes = Predictor(model), np.tile([5.0, 6.0, 999_999.0], 10_000)
     assert predictor.margin(DenseTable([codes]))[:, 0].tolist() == [400, 0, 400] * 10_000
-    assert predictor.margin_of_row(codes[:1]) == 400
+    assert [predictor.margin_of_row(codes[:1]) for _ in range(20)] == [400] * 20
     assert "packed" not in vars(predictor._engines)

@@ -31,6 +31,7 @@ class Predictor:
         self._row_shape = (model.schema.width,)
         self._start = np.array(model.intercept, np.float64)
         self._quick: dict[Any, Any] = {}
+        self._add_row: Callable[..., None] | None = None
         self._small_calls = 0
 
     def __reduce__(self) -> Any:
@@ -66,15 +67,13 @@ class Predictor:
         self, row: NDArray[np.float64], rounds: range | None = None
     ) -> NDArray[np.float64]:
         """The margins (outputs,) of one row (width,)."""
-        add, first, stop = self._adding
+        add = self._add_row or self._plan_rows_if_repaid()
         is_plain = row.dtype is _FLOAT64 and row.shape == self._row_shape and row.flags.c_contiguous
         if add is None or not is_plain or (rounds is not None and rounds.step != 1):
             return self.margin(DenseTable(row[None]), rounds, threads=1)[0]
-        if rounds is not None:
-            trees = self._trees(rounds)
-            first, stop = trees.start, trees.stop
+        trees = self._usual_trees if rounds is None else self._trees(rounds)
         margin = self._start.copy()
-        add(row, margin, first, stop)
+        add(row, margin, trees.start, trees.stop)
         return margin
 
     def quick_margin(self, x: Any) -> float | None:
@@ -101,8 +100,7 @@ class Predictor:
             return None
         if not (0 < len(data) <= self._few_rows and data.flags.c_contiguous):
             return None
-        self._small_calls += 1
-        if self._small_calls <= _CALLS_TO_REPAY or (plan := self._plan_for(data.dtype)) is None:
+        if not self._is_repaid() or (plan := self._plan_for(data.dtype)) is None:
             return None
         margins = np.empty((len(data), len(self._start)))
         plan.to_margins(data.dtype)(data, margins)
@@ -127,15 +125,24 @@ class Predictor:
 
     @functools.cached_property
     def _row_walk(self) -> RowWalk | None:
-        engines, trees = self._engines, self._trees(self.model.default_rounds)
+        engines, trees = self._engines, self._usual_trees
         if not engines.can_pack or len(engines.packed.features) > MOST_SLOTS:
             return None
         return RowWalk(self.model.forest, engines.packed, self._start, trees.stop)
 
     @functools.cached_property
-    def _adding(self) -> tuple[Callable[..., None] | None, int, int]:
-        walk = self._row_walk
-        return (None, 0, 0) if walk is None else (walk.into_margin(), 0, walk.usual_trees)
+    def _usual_trees(self) -> range:
+        return self._trees(self.model.default_rounds)
+
+    def _is_repaid(self) -> bool:
+        """Count a small call. True once there have been enough to be worth a plan for rows."""
+        self._small_calls += 1
+        return self._small_calls > _CALLS_TO_REPAY
+
+    def _plan_rows_if_repaid(self) -> Callable[..., None] | None:
+        if self._is_repaid() and self._row_walk is not None:
+            self._add_row = self._row_walk.into_margin()
+        return self._add_row
 
     def _trees(self, rounds: range) -> range:
         """The trees from the first of some rounds to the last."""
