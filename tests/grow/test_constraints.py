@@ -34,6 +34,8 @@ def random_case(seed, method):
     rng = np.random.default_rng(seed)
     params = {name: options[rng.integers(len(options))] for name, options in CHOICES.items()}
     X, y = mixed_data(rng.choice([400, 5000]), seed)
+    if seed % 3 == 0 and method != "exact":
+        params |= {"grow_policy": "symmetric", "max_depth": 5}
     return X, sparse.csr_array(X) if seed % 2 else X, y, params | {"tree_method": method}
 
 
@@ -131,3 +133,23 @@ def test_random_thresholds_are_even_over_the_values_and_still_fit():
     assert np.mean(roots) == pytest.approx(X.max() / 2, rel=0.15)
     grown = one_tree(Criterion(is_random=True), X, -X, max_depth=0)
     np.testing.assert_allclose(margins(grown, X), X, atol=1e-6)
+
+
+@pytest.mark.parametrize("method", ["hist", "exact"])
+def test_drawing_again_grows_the_tree_in_full(method):
+    X = np.eye(40)
+    y, params = np.arange(40.0)[:, None], {"max_depth": 0, "colsample_bynode": 0.05}
+    stopped, full = (
+        one_tree(Criterion(draws_again=again), X, -y, tree_method=method, **params)
+        for again in (False, True)
+    )
+    assert len(stopped.forest.feature) < 79
+    np.testing.assert_allclose(margins(full, X), y, atol=1e-9)
+
+
+def test_small_nodes_are_left_and_thresholds_centred():
+    X = np.column_stack([np.arange(20) // 5 % 3 == 0, np.arange(20)]).astype(float)
+    y = (100 * X[:, :1] + (X[:, 1:] > 9)) * 1.0
+    assert one_tree(Criterion(), X, -y).forest.threshold[1:3].tolist() == [10, 5]
+    assert one_tree(Criterion(is_centred=True), X, -y).forest.threshold[1:3].tolist() == [10, 10]
+    assert len(one_tree(Criterion(least_rows_to_split=11), X, -y).forest.feature) == 3

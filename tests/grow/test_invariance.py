@@ -20,6 +20,8 @@ SETTINGS = {
     "few columns": {"colsample_bynode": 0.3, "sampling_method": "poisson"},
     "by gradient": {"subsample": 0.3, "sampling_method": "gradient_based"},
     "goss": {"sampling_method": "goss", "min_child_samples": 5},
+    "symmetric": {"grow_policy": "symmetric", "split_noise": 0.5, "colsample_bylevel": 0.6},
+    "noise": {"split_noise": 0.5},
     "dropout": {"rate_drop": 0.5, "one_drop": True},
     "vector leaves": {
         "objective": "multi:softprob",

@@ -24,6 +24,7 @@ SETTINGS = {
     "deep": {"max_depth": 0, "min_child_weight": 9, "colsample_bynode": 0.3},
     "best first": {"grow_policy": "lossguide", "max_leaves": 70, "max_depth": 0, "subsample": 0.7},
     "goss": {"sampling_method": "goss", "min_child_samples": 5, "objective": "binary:logistic"},
+    "symmetric": {"grow_policy": "symmetric", "max_depth": 3},
     "dropout": {"rate_drop": 0.5, "one_drop": True},
 }
 

@@ -1,3 +1,4 @@
+import _thread
 import os
 import threading
 import time
@@ -6,9 +7,10 @@ import numpy as np
 import pytest
 
 from hornbeam.runtime.jit import kernel, task
+from hornbeam.runtime.python_task import PythonTask, call_python
 from hornbeam.runtime.spans import I64
 from hornbeam.runtime.structs import Struct
-from hornbeam.runtime.system import atomic_add
+from hornbeam.runtime.system import atomic_add, new_bell, wait_for
 from hornbeam.runtime.team import Team, hire, run, thread_count
 
 
@@ -94,3 +96,21 @@ def test_a_forked_child_gets_a_working_team():
 def test_thread_count_heeds_requests_and_the_environment(monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     assert [thread_count(n) for n in (None, 0, -1, 5)] == [1, 1, 1, 5]
+
+
+@kernel
+def dawdle_then_run(team: Team, address: int, state: PythonTask, bell: int):
+    wait_for(bell, 300_000)
+    run(team, address, state, 1)
+
+
+def test_an_interrupt_that_arrives_in_compiled_code_is_not_lost():
+    if threading.current_thread() is not threading.main_thread():
+        pytest.skip("signals reach only the main thread")
+    calls = []
+    hook, address = PythonTask(calls.append), call_python.address()
+    launch, alarm = dawdle_then_run.unchecked, threading.Timer(0.1, _thread.interrupt_main)
+    with pytest.raises(KeyboardInterrupt), hook.raising(), hire(1) as team:
+        alarm.start()
+        launch(team, address, hook, new_bell())
+    assert calls == []

@@ -10,7 +10,14 @@ import numpy as np
 
 from hornbeam.data.columns import Columns, read_bins
 from hornbeam.data.cuts import MISSING_BIN, edges_of
-from hornbeam.grow.scan import add_rest, best_threshold, could_win, offer_threshold, score_bound
+from hornbeam.grow.scan import (
+    add_rest,
+    best_threshold,
+    could_win,
+    equal_run,
+    offer_threshold,
+    score_bound,
+)
 from hornbeam.grow.state import NONE, Desk, Growth
 from hornbeam.runtime import simd
 from hornbeam.runtime.jit import helper, kernel, task
@@ -249,41 +256,17 @@ def _scan_numbers(state: ExactSearch, thread: int, node: int, feature: int, entr
     gain, place, is_left = best_threshold(
         growth, desk, node, feature, desk.cells, first, stop, prefers_left
     )
-    place = _first_equal(desk.cells, min(place, count - 1))
+    # Values whose rows all round to nothing are passed over, as a default bin's would be.
+    place, last = equal_run(desk.cells, 0, min(place, count - 1), count)
     below = values[cell_of[place]]
     threshold = below + abs(below) + 1e-6  # XGBoost's, for all present values against the missing
-    following = _next_different(desk.cells, place, count)
-    if following < count:
-        above = values[cell_of[following]]
+    if last + 1 < count:
+        above = values[cell_of[last + 1]]
         threshold = below / 2 + above / 2 if below / 2 + above / 2 > below else above
     elif not threshold > below:
         threshold = np.nan
     last_left_bin = count_below(edges_of(growth.cuts, feature), threshold) if place else 0
     offer_threshold(growth, desk, node, feature, gain, last_left_bin, threshold, is_left)
-
-
-@helper
-def _are_equal(cells: I64x2, one: int, other: int) -> bool:
-    equal = True
-    for lane in range(len(cells)):
-        equal &= cells[lane, one] == cells[lane, other]
-    return equal
-
-
-@helper
-def _first_equal(cells: I64x2, place: int) -> int:
-    """Values whose rows all round to nothing are passed over, as a default bin's would be."""
-    while place and _are_equal(cells, place - 1, place):
-        place -= 1
-    return place
-
-
-@helper
-def _next_different(cells: I64x2, place: int, count: int) -> int:
-    following = place + 1
-    while following < count and _are_equal(cells, place, following):
-        following += 1
-    return following
 
 
 @helper

@@ -111,7 +111,8 @@ def choose_features(choice: FeatureChoice, item: int, thread: int) -> None:
     copy_into(keys, choice.of_tree[: choice.tree_count])
     level_key = draw(draw(growth.key, _FOR_LEVEL), nodes.depth[node])
     keys = _keep_share(choice, keys, choice.by_level, level_key)
-    keys = _keep_share(choice, keys, choice.by_node, draw(nodes.key[node], _FOR_NODE))
+    if not growth.is_second_look:
+        keys = _keep_share(choice, keys, choice.by_node, draw(nodes.key[node], _FOR_NODE))
     clear(allowed)
     for i in range(len(keys)):
         allowed[keys[i] & _FEATURE] = _DRAWN

@@ -16,16 +16,33 @@ def _open(growth: Growth, node: int) -> None:
     nodes, rule = growth.nodes, growth.rule
     nodes.left[node] = nodes.histogram[node] = nodes.feature[node] = NONE
     nodes.gain[node], nodes.kept[node] = -np.inf, False
-    score = mass = 0.0
+    nodes.score[node], nodes.has_candidates[node] = 0.0, False
     for output in range(rule.outputs):
-        score += node_weight(rule, nodes, node, output)[1]
-        mass += real_sums(rule, nodes.sums[node], output)[1]
-    nodes.score[node] = score
-    nodes.wanted[node] = (
-        nodes.depth[node] < growth.max_depth
-        and mass >= 2 * rule.least_hessian[0] * rule.outputs
-        and (rule.count_lane < 0 or nodes.sums[node, rule.count_lane] >= 2 * rule.min_child_samples)
+        nodes.score[node] += node_weight(rule, nodes, node, output)[1]
+    may_split = has_weight_for(growth, node, 2) and (
+        rule.count_lane == NONE or nodes.sums[node, rule.count_lane] >= rule.least_rows_to_split
     )
+    nodes.wanted[node] = nodes.depth[node] < growth.max_depth and (may_split or growth.is_symmetric)
+
+
+@helper
+def has_weight_for(growth: Growth, node: int, leaves: int) -> bool:
+    rule, sums, mass = growth.rule, growth.nodes.sums[node], 0.0
+    for output in range(rule.outputs):
+        mass += real_sums(rule, sums, output)[1]
+    return mass >= leaves * rule.least_hessian[0] * rule.outputs and (
+        rule.count_lane == NONE or sums[rule.count_lane] >= leaves * rule.min_child_samples
+    )
+
+
+@helper
+def wants_second_look(growth: Growth) -> bool:
+    """Leave wanted only the new nodes on which no drawn feature had a split to offer."""
+    nodes, found = growth.nodes, False
+    for node in range(growth.first_new, growth.node_count):
+        nodes.wanted[node] &= not nodes.has_candidates[node]
+        found |= nodes.wanted[node]
+    return found
 
 
 @helper
@@ -43,7 +60,7 @@ def plant(growth: Growth) -> None:
 
 
 @helper
-def _divide(growth: Growth, node: int) -> None:
+def divide(growth: Growth, node: int) -> None:
     """Make a node's children, as part of the next batch."""
     nodes, rule, left = growth.nodes, growth.rule, growth.node_count
     if left + 2 > len(nodes.parent):
@@ -72,7 +89,7 @@ def _divide(growth: Growth, node: int) -> None:
 @helper
 def close_batch(growth: Growth) -> None:
     """Free the histograms of the batch that no child will be subtracted from."""
-    for node in range(growth.first_new, growth.node_count):
+    for node in range(growth.first_new, 0 if growth.is_symmetric else growth.node_count):
         if growth.nodes.feature[node] == NONE or not is_worth_keeping(growth, node):
             give_back_histogram(growth, node)
     for node in range(growth.first_new, growth.node_count):
@@ -99,7 +116,7 @@ def choose_level(growth: Growth, item: int, thread: int) -> None:
         if growth.nodes.feature[node] != NONE:
             growth.nodes.kept[node] = True
             growth.leaf_count += 1
-            _divide(growth, node)
+            divide(growth, node)
 
 
 @helper
@@ -155,4 +172,4 @@ def choose_best(growth: Growth, item: int, thread: int) -> None:
     likely = (growth.max_leaves - growth.leaf_count + 7) // 8
     for place in range(min(growth.queued, likely)):
         if nodes.left[heap[place]] == NONE and _has_room(growth):
-            _divide(growth, heap[place])
+            divide(growth, heap[place])

@@ -81,6 +81,37 @@ def gain_to_beat(rule: Rule, nodes: Nodes, node: int) -> float:
     return max(coarsen(rule.least_gain), abs(nodes.score[node]) * _NOISE)
 
 
+@helper(inline=True)
+def candidate_gains(
+    rule: Rule, nodes: Nodes, node: int, cells: I64x2, at: int, less: I64, direction: int
+) -> Vector:
+    """The gains of 8 splits, each of whose left sides is a cell minus `less`; -inf if not valid.
+
+    `cells` is (lanes, cells). A `direction` of 1 or -1 admits only weights that rise or fall from
+    left to right.
+    """
+    totals, zeros = nodes.sums[node], simd.splat(np.float64(0), 8)
+    score, left_mass, right_mass, valid = zeros, zeros, zeros, zeros == zeros
+    for output in range(rule.outputs):
+        g_lane, h_lane = gradient_lane(rule, output), hessian_lane(rule, output)
+        g = simd.load(cells[g_lane], at, 8) - less[g_lane]
+        h = simd.load(cells[h_lane], at, 8) - less[h_lane]
+        left_g, left_h = decode(rule, output, g, h)
+        right_g, right_h = decode(rule, output, totals[g_lane] - g, totals[h_lane] - h)
+        lower, upper = nodes.lower[node, output], nodes.upper[node, output]
+        left_weight, left_score = weight_and_score(rule, left_g, left_h, lower, upper)
+        right_weight, right_score = weight_and_score(rule, right_g, right_h, lower, upper)
+        score = score + (left_score + right_score)
+        left_mass, right_mass = left_mass + left_h, right_mass + right_h
+        valid = valid & ((right_weight - left_weight) * direction >= 0.0)
+    valid = valid & (simd.minimum(left_mass, right_mass) >= rule.least_hessian[0] * rule.outputs)
+    if rule.count_lane != NONE:
+        count = simd.load(cells[rule.count_lane], at, 8) - less[rule.count_lane]
+        fewest = simd.minimum(count, totals[rule.count_lane] - count)
+        valid = valid & (fewest >= rule.min_child_samples)
+    return simd.select(valid, score - nodes.score[node], -np.inf)
+
+
 @helper
 def best_candidate(
     rule: Rule,
@@ -93,35 +124,11 @@ def best_candidate(
     direction: int,
     last_wins: bool,
 ) -> tuple[float, int]:
-    """The highest gain, and its place after `first`, where a left side is a cell minus `less`.
-
-    `cells` is (lanes, cells), and `stop - first` a multiple of 8. A `direction` of 1 or -1 admits
-    only weights that rise or fall from left to right.
-    """
-    totals, least_hessian = nodes.sums[node], rule.least_hessian[0] * rule.outputs
-    zeros = simd.splat(np.float64(0), 8)
-    best, best_place = zeros - np.inf, simd.splat(np.int64(0), 8)
+    """The highest gain among a multiple of 8 cells, and its place after `first`."""
+    best, best_place = simd.splat(-np.inf, 8), simd.splat(np.int64(0), 8)
     for at in range(first, stop, 8):
-        score, left_mass, right_mass, valid = zeros, zeros, zeros, zeros == zeros
-        for output in range(rule.outputs):
-            g_lane, h_lane = gradient_lane(rule, output), hessian_lane(rule, output)
-            g = simd.load(cells[g_lane], at, 8) - less[g_lane]
-            h = simd.load(cells[h_lane], at, 8) - less[h_lane]
-            left_g, left_h = decode(rule, output, g, h)
-            right_g, right_h = decode(rule, output, totals[g_lane] - g, totals[h_lane] - h)
-            lower, upper = nodes.lower[node, output], nodes.upper[node, output]
-            left_weight, left_score = weight_and_score(rule, left_g, left_h, lower, upper)
-            right_weight, right_score = weight_and_score(rule, right_g, right_h, lower, upper)
-            score = score + (left_score + right_score)
-            left_mass, right_mass = left_mass + left_h, right_mass + right_h
-            valid = valid & ((right_weight - left_weight) * direction >= 0.0)
-        valid = valid & (simd.minimum(left_mass, right_mass) >= least_hessian)
-        if rule.count_lane != NONE:
-            count = simd.load(cells[rule.count_lane], at, 8) - less[rule.count_lane]
-            fewest = simd.minimum(count, totals[rule.count_lane] - count)
-            valid = valid & (fewest >= rule.min_child_samples)
-        gain = coarsen(score - nodes.score[node])
-        wins = valid & ((gain > best) | ((gain == best) & last_wins))
+        gain = coarsen(candidate_gains(rule, nodes, node, cells, at, less, direction))
+        wins = (gain > best) | ((gain == best) & last_wins)
         best, best_place = simd.select(wins, gain, best), simd.select(wins, at - first, best_place)
     top = simd.largest(best)
     sign = 1 if last_wins else -1
@@ -142,7 +149,7 @@ def quick_bound(rule: Rule, totals: I64, cells: I64x2, first: int, stop: int, le
     per_curvature = 1.0 / (real_sums(rule, totals, 0)[1] + rule.reg_lambda)
     h_scale, ridge = np.float32(h_unit * per_curvature), np.float32(rule.reg_lambda * per_curvature)
     least = np.float32(rule.least_hessian[0] / h_unit / _BOUND_SLACK)
-    best = simd.splat(np.float32(0), 16)
+    best = simd.splat(np.float32(-np.inf), 16)
     for at in range(first, stop, 16):
         second = min(at + 8, stop - 8)
         low, high = simd.load(gs, at, 8) - g_less, simd.load(gs, second, 8) - g_less

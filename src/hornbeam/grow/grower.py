@@ -10,15 +10,15 @@ from hornbeam.data.blocks import Allocate, Blocks
 from hornbeam.data.columns import Columns
 from hornbeam.data.page import Layout, Page
 from hornbeam.errors import DataError
-from hornbeam.grow import exact, features, leaves, loop, margins, spread, workspace
+from hornbeam.grow import exact, features, leaves, loop, margins, spread, symmetric, workspace
 from hornbeam.grow.record import Record
 from hornbeam.grow.settings import Settings
 from hornbeam.grow.state import GROWN, NOT_FINITE, OTHER_PRECISION, Growth, Shard
 from hornbeam.objectives.base import LeafFit
 from hornbeam.runtime.collective import Collective
+from hornbeam.runtime.python_task import PythonTask, call_python
 from hornbeam.runtime.spans import F64, I32, F32x2, F64x2, round_up
 from hornbeam.runtime.structs import Struct
-from hornbeam.runtime.system import PythonTask
 from hornbeam.runtime.team import Team
 
 _FIRST_CAPACITY = 8192  # nodes; a tree that needs more is grown again with more
@@ -106,10 +106,14 @@ class Grower:
         if self._sorted:
             space.search = exact.make_search(growth, self._sorted, threads)
             growth.search, growth.search_state = exact.search.address(), space.search.address
+        if settings.is_symmetric:
+            space.search = symmetric.make_level_search(growth, threads)
+            growth.choose_nodes = symmetric.choose_symmetric.address()
+            growth.choice_state = space.search.address
         if self._is_spread:
             where = (growth.visit, shards, self._blocks, self._collective)
             space.visitor = PythonTask(functools.partial(spread.visit_all, growth, *where))
-            growth.visit = space.visitor.address
+            growth.visit, growth.visit_state = call_python.address(), space.visitor.address
         return space
 
     def grow(self, team: Team, output: int, key: int, weight: F64 | None) -> None:

@@ -76,7 +76,11 @@ def _add_build(growth: Growth, node: int, sibling: int) -> None:
     plan = growth.plan
     plan.build_node[plan.builds], plan.build_sibling[plan.builds] = node, sibling
     plan.builds += 1
-    if growth.is_spread or (growth.nodes.wanted[node] and is_worth_keeping(growth, node)):
+    if (
+        growth.is_spread
+        or growth.is_symmetric
+        or (growth.nodes.wanted[node] and is_worth_keeping(growth, node))
+    ):
         _take_histogram(growth, node)
 
 

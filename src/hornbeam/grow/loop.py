@@ -1,6 +1,6 @@
 """The one loop that grows a tree, whatever the method, the policy or the place of the rows."""
 
-from hornbeam.grow.frontier import close_batch, plant
+from hornbeam.grow.frontier import close_batch, plant, wants_second_look
 from hornbeam.grow.leaves import number_leaves, settle_rows, weigh_leaves
 from hornbeam.grow.partition import partition_batch
 from hornbeam.grow.quantize import block_count, choose_scale, reset_moments, start_listing
@@ -15,12 +15,12 @@ from hornbeam.grow.state import (
     Growth,
 )
 from hornbeam.runtime.jit import helper, kernel, task
-from hornbeam.runtime.team import call, run, run_at
+from hornbeam.runtime.team import call_at, run, run_at
 
 
 @helper
 def _everywhere(growth: Growth, step: int) -> None:
-    call(growth.visit, growth, step, 0)
+    call_at(growth.visit, growth.visit_state, step)
 
 
 @kernel
@@ -34,12 +34,16 @@ def grow(growth: Growth) -> int:
     _everywhere(growth, QUANTIZE)
     plant(growth)
     while growth.first_new < growth.node_count:
-        if growth.choose_features:
-            new_nodes = growth.node_count - growth.first_new
-            run_at(growth.team, growth.choose_features, growth.feature_state, new_nodes)
-        _everywhere(growth, EXPAND)
+        for look in range(1 + growth.draws_again):
+            growth.is_second_look = look
+            if look and not wants_second_look(growth):
+                break
+            if growth.choose_features:
+                new_nodes = growth.node_count - growth.first_new
+                run_at(growth.team, growth.choose_features, growth.feature_state, new_nodes)
+            _everywhere(growth, EXPAND)
         close_batch(growth)
-        call(growth.choose_nodes, growth, 0, 0)
+        call_at(growth.choose_nodes, growth.choice_state, 0)
         if growth.is_full:
             return OUT_OF_NODES
     number_leaves(growth)
@@ -58,8 +62,8 @@ def visit_shard(growth: Growth, step: int, thread: int) -> None:
         per_block = growth.weigh if step == WEIGH else growth.quantize
         run(growth.team, per_block, growth, block_count(growth))
     elif step == EXPAND:
-        if growth.first_new:
+        if growth.first_new and not growth.is_second_look:
             partition_batch(growth)
-        run_at(growth.team, growth.search, growth.search_state, 1)
+        call_at(growth.search, growth.search_state, 0)
     else:
         settle_rows(growth)

@@ -7,10 +7,21 @@ from hornbeam.grow.gain import best_candidate, gain_to_beat, quick_bound
 from hornbeam.grow.histogram import cells_of, features_built
 from hornbeam.grow.state import NONE, Desk, Growth
 from hornbeam.runtime import simd
+from hornbeam.runtime.hashing import uniform
 from hornbeam.runtime.jit import helper, task
 from hornbeam.runtime.spans import F64, I64, I64x2, copy_into
 from hornbeam.runtime.structs import Address
 from hornbeam.runtime.team import acquire, call, release
+
+_FOR_NOISE = 1 << 32
+
+
+@helper
+def with_noise(growth: Growth, node: int, feature: int, gain: float) -> float:
+    """Noise only lowers a gain, so bounds still hold."""
+    if growth.split_noise == 0:
+        return gain
+    return gain * (1 - growth.split_noise * uniform(growth.nodes.key[node], _FOR_NOISE + feature))
 
 
 @helper
@@ -20,7 +31,12 @@ def claim(growth: Growth, node: int, feature: int, gain: float, left_sums: I64) 
     The caller fills in the rest, and releases the lock. Among equal gains the lowest feature wins.
     """
     nodes = growth.nodes
-    if gain < max(nodes.gain[node], gain_to_beat(growth.rule, nodes, node)):
+    if growth.draws_again and gain > -np.inf:
+        nodes.has_candidates[node] = True
+    if gain < gain_to_beat(growth.rule, nodes, node):
+        return False
+    gain = with_noise(growth, node, feature, gain)
+    if gain < nodes.gain[node]:
         return False
     acquire(nodes.lock, node)
     if gain < nodes.gain[node] or (gain == nodes.gain[node] and feature > nodes.feature[node]):
@@ -53,12 +69,14 @@ def score_bound(
     growth: Growth, desk: Desk, node: int, cells: I64x2, first: int, stop: int
 ) -> float:
     """At least the score of a numeric feature's best split."""
-    rule, bound = growth.rule, 0.0
+    rule, bound = growth.rule, -np.inf
     if rule.outputs > 1 or rule.is_entropy:
         return np.inf
     for side in range(1 + _note_missing(desk, cells, first)):
         less = desk.sums[1] if side else desk.nothing
         bound = max(bound, quick_bound(rule, growth.nodes.sums[node], cells, first, stop, less))
+    if growth.draws_again and bound > -np.inf:
+        growth.nodes.has_candidates[node] = True
     return bound
 
 
@@ -137,6 +155,31 @@ def _subtract(larger: I64x2, first: int, stop: int, smaller: I64x2, origin: int)
 
 
 @helper
+def are_equal(cells: I64x2, one: int, other: int) -> bool:
+    equal = True
+    for lane in range(len(cells)):
+        equal &= cells[lane, one] == cells[lane, other]
+    return equal
+
+
+@helper
+def equal_run(cells: I64x2, first: int, cell: int, stop: int) -> tuple[int, int]:
+    """The first and last of the cells around one that part a node's rows just as it does."""
+    low = high = cell
+    while low > first and are_equal(cells, low - 1, cell):
+        low -= 1
+    while high + 1 < stop and are_equal(cells, high + 1, cell):
+        high += 1
+    return low, high
+
+
+@helper
+def _middle_of_gap(cells: I64x2, first: int, cell: int, stop: int) -> int:
+    low, high = equal_run(cells, first, cell, stop)
+    return cell if low == first or high + 1 == stop else (low + high) >> 1
+
+
+@helper
 def _scanner(growth: Growth, feature: int) -> Address:
     return growth.scan_categories if growth.cuts.categorical[feature] else growth.scan_numbers
 
@@ -159,6 +202,8 @@ def _judge(growth: Growth, thread: int, node: int, tile: int, bounds: F64, top: 
             call(scanner, growth, feature, thread)
             continue
         gain, bin_, is_left = best_threshold(growth, desk, node, feature, cells, first, stop, False)
+        if growth.is_centred and bin_:
+            bin_ = _middle_of_gap(cells, first, first + bin_, stop) - first
         above = cuts.start[feature] + bin_ + 1
         threshold = cuts.values[above] if above < cuts.start[feature + 1] else np.nan
         offer_threshold(growth, desk, node, feature, gain, bin_, threshold, is_left)
@@ -187,7 +232,11 @@ def finish(growth: Growth, item: int, thread: int) -> None:
             _subtract(growth.pool[nodes.histogram[sibling]], first, stop, cells, origin)
         for which in range(1 + (sibling != NONE)):
             child = sibling if which else node
-            if nodes.wanted[child] and growth.allowed[nodes.choice[child], feature]:
+            if (
+                nodes.wanted[child]
+                and not growth.is_symmetric
+                and growth.allowed[nodes.choice[child], feature]
+            ):
                 own, start = cells_of(growth, desk, nodes.histogram[child], tile)
                 desk.bounds[which, index] = (
                     np.inf

@@ -63,6 +63,9 @@ class Criterion:
     is_entropy: bool = False
     is_random: bool = False  # one drawn threshold per feature; not for the exact method
     least_gain: float = _LEAST_GAIN
+    least_rows_to_split: int = 0
+    draws_again: bool = False  # try all features where none that was drawn for a node can split it
+    is_centred: bool = False  # of the cuts that part a node's rows alike, take the middle one
 
 
 @dataclasses.dataclass(frozen=True)
@@ -90,7 +93,17 @@ class Settings:
     @property
     def max_leaves(self) -> int:
         by_depth = 2 ** min(self.params.max_depth or 40, 40)
-        return min(self.params.max_leaves or by_depth, by_depth, self.weights.rows)
+        most = min(self.params.max_leaves or by_depth, by_depth)
+        return 1 << most.bit_length() - 1 if self.is_symmetric else min(most, self.weights.rows)
+
+    @property
+    def max_depth(self) -> int:
+        by_leaves = self.max_leaves.bit_length() - 1
+        return by_leaves if self.is_symmetric else self.params.max_depth or 2**40
+
+    @property
+    def is_symmetric(self) -> bool:
+        return self.params.grow_policy == "symmetric"
 
     def always_wide(self, cuts: Cuts) -> bool:
         has_few_values = cuts.bins.max() <= min(_FEW_VALUES, 0.9 * self.params.max_bin)

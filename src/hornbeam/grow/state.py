@@ -43,6 +43,7 @@ class Rule(Struct):
     prune_below: float  # gain; 0 unless weak splits are removed afterwards
     min_child_weight: float
     min_child_samples: int
+    least_rows_to_split: int
     monotone: I64  # per feature
     is_entropy: bool
     outputs: int
@@ -65,6 +66,7 @@ class Nodes(Struct):
     upper: F64x2
     score: F64
     wanted: Bools  # whether to look for a split
+    has_candidates: Bools  # whether any valid split was seen, however poor
     turn: I64  # when it joined the queue
     histogram: I64  # its place in the pool, or NONE
     choice: I64  # its row of `Growth.allowed`
@@ -169,6 +171,11 @@ class Growth(Struct):
     fine_scales: F64x2  # (outputs, 2): integer steps per unit, for leaf sums
     dithers: Counter
 
+    is_symmetric: bool  # a level is searched as a whole, so every node needs its histogram kept
+    split_noise: float
+    is_centred: bool
+    draws_again: bool
+    is_second_look: Counter  # the batch is being searched again, with all of the tree's features
     max_depth: int
     max_leaves: int
     max_batch: int  # of nodes to split at once
@@ -202,6 +209,7 @@ class Growth(Struct):
 
     # Late binding: the variant of each task that this fit needs. 0 where it needs none.
     visit: Address
+    visit_state: int
     find_peaks: Address
     weigh: Address
     quantize: Address
@@ -217,4 +225,5 @@ class Growth(Struct):
     choose_features: Address
     feature_state: int
     choose_nodes: Address
+    choice_state: int
     settle: Address

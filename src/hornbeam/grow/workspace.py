@@ -7,6 +7,7 @@ import numpy as np
 
 from hornbeam.data.blocks import Allocate, Blocks
 from hornbeam.data.page import CELL_GROUP, Page
+from hornbeam.errors import ParameterError
 from hornbeam.grow import accumulate, frontier, histogram, leaves, loop, partition, quantize, scan
 from hornbeam.grow.categories import scan_categories
 from hornbeam.grow.random_splits import scan_at_random
@@ -15,6 +16,7 @@ from hornbeam.grow.state import NONE, Desk, Growth, Nodes, Plan, Rule, Shard
 from hornbeam.runtime.spans import I64, I32x2, aligned, round_up
 
 _POOL_BYTES = 400 << 20
+_SYMMETRIC_POOLS = 20
 _BATCH_BYTES = 16 << 20
 _MOST_BATCH = 1024
 _BEST_FIRST_BATCH = 16
@@ -38,7 +40,10 @@ def lanes_at_a_time(lanes: int) -> int:
 
 def make_rule(settings: Settings, is_wide: bool) -> Rule:
     params, lanes = settings.params, settings.outputs << is_wide
-    prunes, counts = params.tree_method == "exact", params.min_child_samples > 1
+    prunes, counts = (
+        params.tree_method == "exact",
+        params.min_child_samples > 1 or settings.criterion.least_rows_to_split > 2,
+    )
     return Rule(
         reg_lambda=settings.reg_lambda,
         reg_alpha=params.reg_alpha,
@@ -47,6 +52,7 @@ def make_rule(settings: Settings, is_wide: bool) -> Rule:
         prune_below=params.gamma if prunes else 0.0,
         min_child_weight=settings.min_child_weight,
         min_child_samples=min(params.min_child_samples, 2**60),
+        least_rows_to_split=settings.criterion.least_rows_to_split,
         monotone=settings.monotone,
         is_entropy=settings.criterion.is_entropy,
         outputs=settings.outputs,
@@ -68,7 +74,10 @@ def _make_nodes(capacity: int, rule: Rule, category_room: int) -> Nodes:
     return Nodes(
         **{name: _integers(capacity) for name in counts + counts_too},
         **{name: np.zeros(capacity) for name in ("score", "gain", "threshold")},
-        **{name: np.zeros(capacity, np.bool_) for name in ("wanted", "default_left", "kept")},
+        **{
+            name: np.zeros(capacity, np.bool_)
+            for name in ("wanted", "has_candidates", "default_left", "kept")
+        },
         **{name: _integers(capacity, rule.lanes) for name in ("sums", "left_sums")},
         **{name: np.zeros((capacity, rule.outputs)) for name in ("lower", "upper")},
         categories=np.zeros((capacity, category_room), np.int32),
@@ -151,6 +160,14 @@ def _pool_and_batch(settings: Settings, shape: Shape, lanes: int) -> tuple[int, 
     if _is_best_first(settings):
         batch = min(batch, _BEST_FIRST_BATCH if is_spread else 4 * threads - 3)
     affordable = max(2, _POOL_BYTES // max(1, 8 * lanes * cells))
+    if settings.is_symmetric:
+        level = settings.max_leaves // 2 + 1
+        if level > _SYMMETRIC_POOLS * affordable:
+            raise ParameterError(
+                f"a level of a symmetric tree of depth {settings.max_depth} would need "
+                f"{level * 8 * lanes * cells / 2**30:.0f} GB here: lower max_depth or max_bin"
+            )
+        return level, level
     if not is_spread:
         return min(affordable, settings.max_leaves + 1), batch
     batch = min(batch, max(1, affordable // 4))
@@ -186,18 +203,23 @@ def make_growth(settings: Settings, shape: Shape, is_wide: bool, capacity: int) 
         moments=_integers(outputs, 2, 3),
         row_count=_integers(1),
         fine_scales=np.ones((outputs, 2)),
-        max_depth=params.max_depth or 2**40,
+        is_symmetric=settings.is_symmetric,
+        split_noise=params.split_noise,
+        is_centred=settings.criterion.is_centred,
+        draws_again=settings.criterion.draws_again and params.colsample_bynode < 1,
+        max_depth=settings.max_depth,
         max_leaves=settings.max_leaves,
         max_batch=batch,
         queue=_integers(capacity),
         pool=aligned((histograms, rule.lanes, cells), np.int64),
         free=_integers(histograms),
-        reserve=2 * batch * is_spread,
+        reserve=2 * batch * (is_spread and not settings.is_symmetric),
         rows_per_histogram=cells / max(1.0, updates_per_row * (8 if page.columns.is_sparse else 1)),
         lanes_at_a_time=width,
         built=np.ones(features, np.bool_),
         allowed=np.ones((2 * batch if varies_by_node(settings) else 1, features), np.uint8),
-        builds_allowed_only=node_share < _DIRECT_BELOW_SHARE and not page.columns.is_sparse,
+        builds_allowed_only=node_share < _DIRECT_BELOW_SHARE
+        and not (page.columns.is_sparse or settings.is_symmetric),
         max_cat_to_onehot=min(params.max_cat_to_onehot, 2**60),
         max_cat_threshold=min(params.max_cat_threshold, 2**60),
         cat_smooth=is_smoothed * params.cat_smooth,
@@ -210,14 +232,15 @@ def make_growth(settings: Settings, shape: Shape, is_wide: bool, capacity: int) 
 
 
 def _bind_tasks(growth: Growth, settings: Settings, page: Page) -> None:
-    growth.visit = loop.visit_shard.address()
+    growth.visit, growth.visit_state = loop.visit_shard.address(), growth.address
     growth.find_peaks, growth.weigh = quantize.find_peaks.address(), quantize.weigh.address()
     growth.quantize = quantize.quantize.address(int(growth.rule.is_wide))
     growth.mark, growth.move = partition.mark.address(), partition.move.address()
     growth.settle = leaves.settle.address()
-    policy = frontier.choose_best if _is_best_first(settings) else frontier.choose_level
-    growth.choose_nodes = policy.address()
-    if growth.cuts.categorical.any():
+    if not settings.is_symmetric:
+        policy = frontier.choose_best if _is_best_first(settings) else frontier.choose_level
+        growth.choose_nodes, growth.choice_state = policy.address(), growth.address
+    if growth.cuts.categorical.any() and not settings.is_symmetric:
         growth.scan_categories = scan_categories.address()
     if settings.criterion.is_random:
         growth.scan_numbers = scan_at_random.address()

@@ -21,6 +21,7 @@ from hornbeam.params.setting import (
 MAX_BINS = 65_536
 MAX_CLASSES = 10_000
 MAX_DEPTH = 10_000
+MAX_SYMMETRIC_DEPTH = 16
 MAX_THREADS = 1_024
 
 _ANY = number("(-inf, inf)")
@@ -79,7 +80,9 @@ class Params:
     )
     max_bin: int = setting(256, integer(2, MAX_BINS), "Bins per feature, the missing bin included.")
     grow_policy: str = setting(
-        "depthwise", choice("depthwise", "lossguide"), "Split level by level, or best leaf first."
+        "depthwise",
+        choice("depthwise", "lossguide", "symmetric"),
+        "Split level by level, best leaf first, or all of a level alike.",
     )
     max_depth: int = setting(6, integer(0, MAX_DEPTH), "Greatest depth; 0 is no limit.")
     max_leaves: int = setting(0, integer(0), "Most leaves in a tree; 0 is no limit.")
@@ -131,6 +134,9 @@ class Params:
     colsample_bynode: float = setting(1.0, _FRACTION, "Share of those for each node.")
     feature_weights: tuple[float, ...] | None = setting(
         None, several(_NOT_NEGATIVE), "Relative chance of each feature being drawn."
+    )
+    split_noise: float = setting(
+        0.0, _PROBABILITY, "Each feature's gain is cut by up to this share, at random."
     )
     num_parallel_tree: int = setting(1, integer(1, 100_000), "Trees averaged in each round.")
     booster: str = setting("gbtree", choice("gbtree", "dart"), "Either takes the dropout settings.")

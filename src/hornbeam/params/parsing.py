@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from hornbeam.errors import ParameterError
-from hornbeam.params.declared import Params
+from hornbeam.params.declared import MAX_SYMMETRIC_DEPTH, Params
 from hornbeam.params.setting import Setting
 
 SETTINGS: dict[str, Setting] = {
@@ -112,5 +112,15 @@ def _check_combination(params: Params) -> None:
             raise ParameterError("GOSS samples by top_rate and other_rate: leave subsample at 1")
         if params.top_rate + params.other_rate > 1:
             raise ParameterError("top_rate and other_rate are shares of the rows: at most 1 in all")
+    if params.grow_policy == "symmetric":
+        if params.tree_method == "exact":
+            raise ParameterError("symmetric trees need cuts that all nodes share: use 'hist'")
+        if not (
+            0 < params.max_depth <= MAX_SYMMETRIC_DEPTH
+            or 0 < params.max_leaves <= 2**MAX_SYMMETRIC_DEPTH
+        ):
+            raise ParameterError(
+                f"symmetric trees need a max_depth from 1 to {MAX_SYMMETRIC_DEPTH}"
+            )
     if params.feature_weights is not None and not any(params.feature_weights):
         raise ParameterError("feature_weights are all zero, so no feature could be drawn")

@@ -1,9 +1,7 @@
 """Atomics, sleeping and calls by address, for compiled code."""
 
-import contextlib
 import ctypes
 import sys
-from collections.abc import Callable, Iterator
 from typing import Any
 
 from llvmlite import binding, ir
@@ -133,37 +131,3 @@ def try_task(typer: Any, task: Any, state: Any, item: Any, thread: Any) -> Any:
         return builder.or_(builder.icmp_signed("==", status, LANE(0)), returned_none)
 
     return types.boolean(*[types.int64] * 4), emit
-
-
-class PythonTask:
-    """A Python function of `item`, given a task's address. Run it within `raising`."""
-
-    _prototype = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_int64] * 5)
-
-    def __init__(self, function: Callable[[int], None]) -> None:
-        # Not reached through `self`: a cycle would keep the function's data alive.
-        self._errors = errors = list[BaseException]()
-
-        def call(result: int, exception: int, state: int, item: int, thread: int) -> int:
-            try:
-                if not errors:
-                    function(item)
-            except BaseException as error:  # noqa: BLE001 - it cannot cross compiled code
-                errors.append(error)
-                return 1
-            return 0
-
-        self._callback = self._prototype(call)
-        self.address = ctypes.cast(self._callback, ctypes.c_void_p).value or 0
-
-    @contextlib.contextmanager
-    def raising(self) -> Iterator[None]:
-        """Raise the function's own error in place of the failure that compiled code reports."""
-        try:
-            yield
-        except RuntimeError:
-            if not self._errors:
-                raise
-            error = self._errors[0]
-            self._errors.clear()
-            raise error from None

@@ -13,10 +13,10 @@ from collections.abc import Callable
 import numpy as np
 
 from hornbeam.runtime.jit import Task, helper, kernel
+from hornbeam.runtime.python_task import PythonTask, call_python
 from hornbeam.runtime.spans import I64, I64x2, aligned
 from hornbeam.runtime.structs import Address, Struct
 from hornbeam.runtime.system import (
-    PythonTask,
     address_of,
     atomic_add,
     atomic_load,
@@ -63,7 +63,7 @@ class Team(Struct):
         """As `run`, for a Python function of the item that spends its time without the GIL."""
         python_task = PythonTask(function)
         with python_task.raising():
-            self.run(python_task.address, self, count)
+            self.run(call_python, python_task, count)
 
     def _start(self) -> None:
         with self._lock:
@@ -154,6 +154,13 @@ def thread_count(requested: int | None) -> int:
 def call(task: Address, state: Struct, item: int, thread: int) -> None:
     """Run one item of a task on this thread."""
     if not try_task(task, address_of(state), item, thread):
+        raise RuntimeError("a compiled task failed")
+
+
+@helper
+def call_at(task: Address, state: int, item: int) -> None:
+    """As `call`, from the thread that leads the team, given the address of the state."""
+    if not try_task(task, state, item, 0):
         raise RuntimeError("a compiled task failed")
 
 
