@@ -153,3 +153,11 @@ def test_small_nodes_are_left_and_thresholds_centred():
     assert one_tree(Criterion(), X, -y).forest.threshold[1:3].tolist() == [10, 5]
     assert one_tree(Criterion(is_centred=True), X, -y).forest.threshold[1:3].tolist() == [10, 10]
     assert len(one_tree(Criterion(least_rows_to_split=11), X, -y).forest.feature) == 3
+
+
+@pytest.mark.parametrize("method", ["hist", "approx", "exact"])
+@pytest.mark.parametrize("direction", [1, -1])
+def test_a_monotone_feature_can_part_missing_from_present(method, direction):
+    X = np.where(np.arange(200) % 4, np.arange(200) % 5, np.nan)[:, None]
+    model = fit(X, np.isnan(X) * 10.0, 30, monotone_constraints=[direction], tree_method=method)
+    np.testing.assert_allclose(margins(model, X), np.isnan(X) * 10.0, atol=0.01)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hornbeam.grow.gain import node_weight, real_sums
+from hornbeam.grow.gain import direction_of, node_weight, real_sums
 from hornbeam.grow.histogram import give_back_histogram, is_worth_keeping
 from hornbeam.grow.state import NONE, Growth
 from hornbeam.runtime.hashing import draw
@@ -76,7 +76,7 @@ def divide(growth: Growth, node: int) -> None:
         nodes.key[child] = draw(nodes.key[node], left - child - 2)
         copy_into(nodes.lower[child], nodes.lower[node])
         copy_into(nodes.upper[child], nodes.upper[node])
-    direction = rule.monotone[nodes.feature[node]]
+    direction = direction_of(rule, nodes, node)
     for output in range(rule.outputs if direction else 0):
         both = node_weight(rule, nodes, left, output)[0]
         both += node_weight(rule, nodes, left + 1, output)[0]

@@ -76,6 +76,12 @@ def node_weight(rule: Rule, nodes: Nodes, node: int, output: int) -> tuple[float
 
 
 @helper
+def direction_of(rule: Rule, nodes: Nodes, node: int) -> int:
+    """How a node's split orders its children. Missing against present orders no values."""
+    return rule.monotone[nodes.feature[node]] if nodes.last_left_bin[node] else 0
+
+
+@helper
 def gain_to_beat(rule: Rule, nodes: Nodes, node: int) -> float:
     """A split must gain at least this much."""
     return max(coarsen(rule.least_gain), abs(nodes.score[node]) * _NOISE)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hornbeam.grow.gain import coarsen, real_sums, weight_and_score
+from hornbeam.grow.gain import coarsen, direction_of, real_sums, weight_and_score
 from hornbeam.grow.state import NONE, Growth
 from hornbeam.runtime import simd
 from hornbeam.runtime.jit import helper, kernel, task
@@ -124,7 +124,7 @@ def adopt_leaf_values(growth: Growth) -> None:
             weight = min(max(means[node], lower), upper)
             nodes.lower[node, output] = nodes.upper[node, output] = weight
             if nodes.kept[node]:
-                left, direction = nodes.left[node], rule.monotone[nodes.feature[node]]
+                left, direction = nodes.left[node], direction_of(rule, nodes, node)
                 middle = 0.0
                 for child in range(left, left + 2):
                     nodes.lower[child, output], nodes.upper[child, output] = lower, upper

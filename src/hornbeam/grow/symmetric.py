@@ -42,7 +42,7 @@ def make_level_search(growth: Growth, threads: int) -> LevelSearch:
 
 @helper
 def _left_sides(growth: Growth, desk: Desk, node: int, place: int, side: int) -> tuple[I64x2, int]:
-    """Cells, and where to start in them, that less `desk.sums[1]` are the candidates' left sides."""
+    """Cells, and where they start, that less `desk.sums[1]` are the candidates' left sides."""
     layout, cells = growth.layout, growth.pool[growth.nodes.histogram[node]]
     first, stop = layout.cell_start[place], layout.cell_start[place + 1]
     for lane in range(len(cells)):
@@ -135,7 +135,9 @@ def choose_symmetric(state: LevelSearch, item: int, thread: int) -> None:
     for node in range(first, stop):
         _impose(state, node, best)
         divide(growth, node)
-        for child in range(nodes.left[node], growth.node_count if not growth.is_full else 0):
+        if growth.is_full:
+            return
+        for child in range(nodes.left[node], growth.node_count):
             for output in range(0 if has_weight_for(growth, child, 1) else growth.rule.outputs):
                 weight = node_weight(growth.rule, nodes, node, output)[0]
                 weight = min(max(weight, nodes.lower[child, output]), nodes.upper[child, output])

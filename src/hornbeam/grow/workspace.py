@@ -16,7 +16,7 @@ from hornbeam.grow.state import NONE, Desk, Growth, Nodes, Plan, Rule, Shard
 from hornbeam.runtime.spans import I64, I32x2, aligned, round_up
 
 _POOL_BYTES = 400 << 20
-_SYMMETRIC_POOLS = 20
+_SYMMETRIC_POOLS = 10
 _BATCH_BYTES = 16 << 20
 _MOST_BATCH = 1024
 _BEST_FIRST_BATCH = 16

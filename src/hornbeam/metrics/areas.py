@@ -22,7 +22,6 @@ from hornbeam.runtime.simd import lane_numbers, load_part, minimum, select, stor
 from hornbeam.runtime.spans import F64, I64, F64x2, clear, scratch
 from hornbeam.runtime.structs import Struct
 from hornbeam.runtime.sums import BLOCK, add_to, finish, gathered, new_tally, summable
-from hornbeam.runtime.system import PythonTask
 from hornbeam.runtime.team import Team
 from hornbeam.runtime.vectors import Vector
 
@@ -90,9 +89,7 @@ def _sort(keys: I64, team: Team) -> None:
     def on_each_part(work: Callable[[int], None]) -> None:
         if len(parts) == 1:
             return work(0)
-        job = PythonTask(work)
-        with job.raising():
-            return team.run(job.address, team, len(parts))
+        return team.each(work, len(parts))
 
     while len(parts) < team.size and len(parts[0]) >= 2 * _LEAST_PART:
         on_each_part(halve)
