@@ -33,6 +33,7 @@ _SUBMODULES = (
     "callback",
     "config",
     "core",
+    "ensemble",
     "errors",
     "interpret",
     "plotting",

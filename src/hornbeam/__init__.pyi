@@ -2,6 +2,7 @@
 from hornbeam import callback as callback
 from hornbeam import config as config
 from hornbeam import core as core
+from hornbeam import ensemble as ensemble
 from hornbeam import interpret as interpret
 from hornbeam import plotting as plotting
 from hornbeam import sklearn as sklearn

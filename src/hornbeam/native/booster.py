@@ -18,6 +18,7 @@ from hornbeam.native.state import BoosterState, ParamsLike, Path
 if TYPE_CHECKING:
     from hornbeam.native.scoring import CustomMetric
     from hornbeam.native.session import CustomObjective, Session
+    from hornbeam.native.trace import Trace
 
 
 class Booster(BoosterState):
@@ -273,6 +274,12 @@ class Booster(BoosterState):
         from hornbeam.formats.dumps import NODE_COLUMNS, node_table
 
         return pd.DataFrame(node_table(self._named_by(fmap))).astype(NODE_COLUMNS)
+
+    def trace(self, X: Any, y: Any = None, sample_weight: Any = None) -> "Trace":
+        """Each round worked by the numbers, for a few rows or a DMatrix: print it to read it."""
+        from hornbeam.native.trace import trace
+
+        return trace(self.serving(), X, y, sample_weight)
 
     def get_split_value_histogram(
         self, feature: str, fmap: Path = "", bins: int | None = None, as_pandas: bool = True

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,7 @@ from hornbeam.grow.record import Record
 from hornbeam.grow.settings import Criterion, Weights, label_range, resolve
 from hornbeam.model import Forest, Model
 from hornbeam.objectives import metrics_for, objective_for
+from hornbeam.objectives.base import LeafFit
 from hornbeam.params import Params
 from hornbeam.runtime.collective import ALONE, Collective
 from hornbeam.runtime.hashing import key_of
@@ -74,7 +75,7 @@ class Trainer:
             self._begin(team)
             self._configure(team)
 
-    def __enter__(self) -> "Trainer":
+    def __enter__(self) -> Self:
         self._hires.append(hire(self._threads))
         self._hires[-1].__enter__()
         return self
@@ -238,6 +239,24 @@ class Trainer:
             for margin, share in shares:
                 margin += share
             self._end_round(drop)
+
+    def fit_tree(
+        self, response: F64x2, weight: F64 | None, key: int, leaf_fit: LeafFit | None = None
+    ) -> F64x2:
+        """A round of one tree that stands alone: the least-squares fit to (outputs, rows).
+
+        For ensembles that combine trees in their own way. The margins become the tree's
+        predictions, for rows of no weight too, and are returned; the next call overwrites them.
+        """
+        np.negative(response, out=self._gradient)
+        self._hessian[:], self._training.margin[:] = 1, 0
+        with hire(self._threads) as team:
+            self._grower.grow(team, 0, key, weight)
+            if leaf_fit:
+                self._grower.refit(team, leaf_fit)
+            self._keep(team, 1.0)
+        self._end_round(None)
+        return self._training.margin
 
     def _grow(self, team: Team, output: int, copy: int, weight: F64 | None) -> None:
         key = key_of(self.params.seed, self.rounds, output, copy)

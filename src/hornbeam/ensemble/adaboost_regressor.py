@@ -1,0 +1,92 @@
+"""AdaBoost for regression: AdaBoost.R2 (Drucker, 1997).
+
+It predicts a weighted median of its trees, which no sum of leaves can stand for. So in its model
+each tree has an output of its own.
+"""
+
+import dataclasses
+import math
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+import numpy as np
+
+from hornbeam.ensemble.adaboost import LEAST_SHARE
+from hornbeam.ensemble.base import Fitted, Random, Regressor, estimator
+from hornbeam.ensemble.learner import Sample, first_rounds, with_trees
+from hornbeam.ensemble.medians import weighted_medians
+from hornbeam.ensemble.parameters import whole
+from hornbeam.ensemble.resampling import copies
+from hornbeam.ensemble.tree import Response, new_seed
+from hornbeam.ensemble.weak import OfWeakRegressionTrees
+from hornbeam.model.checks import MAX_OUTPUTS
+from hornbeam.params.setting import Kind, choice
+from hornbeam.runtime.spans import F64, F64x2
+
+_LOSSES: dict[str, Any] = {
+    "linear": np.positive,
+    "square": np.square,
+    "exponential": lambda e: -np.expm1(-e),
+}
+_CELLS_AT_ONCE = 1 << 20
+
+
+@estimator
+class AdaBoostRegressor(Regressor, OfWeakRegressionTrees):
+    """The weighted median of stumps, each fitted to rows drawn by how badly the last did on them.
+
+    It stops before `n_estimators` at a tree that is perfect, or whose mean loss is half or more.
+    """
+
+    learning_rate: float = 1.0
+    loss: str = "linear"
+
+    _kinds: ClassVar[dict[str, Kind]] = {
+        "loss": choice(*_LOSSES),
+        "n_estimators": whole(1, MAX_OUTPUTS),
+    }
+
+    def _fit(self, sample: Sample, random: Random) -> Fitted:
+        rules, weight, counts = self._rules(), sample.weight, np.sign(sample.weight)
+        # Each copy of a row counts towards a leaf's size.
+        share = max(rules.min_weight_fraction_leaf, rules.fewest_rows(sample.rows) / sample.rows)
+        rules = dataclasses.replace(rules, min_samples_leaf=1, min_weight_fraction_leaf=share)
+        response, says, errors = Response(sample, rules), list[float](), []
+        with response.learner(sample.reweighted(counts), rules, sample.rows) as learner:
+            for _ in range(self.n_estimators):
+                weight = np.maximum(weight / weight.sum(), LEAST_SHARE * counts)
+                seed, drawn = new_seed(random), copies(weight, random.random_sample(sample.rows))
+                miss = counts * np.abs(response.fit(learner, drawn, seed) - response.values)[0]
+                loss = _LOSSES[self.loss](miss / (miss.max() or 1))
+                error = float((weight * loss).sum())
+                if error >= 0.5 and says:
+                    break
+                errors.append(error)
+                if not 0 < error < 0.5:
+                    says.append(1.0)
+                    break
+                says.append(self.learning_rate * math.log((1 - error) / error))
+                weight *= np.exp(says[-1] * (loss - loss.max()))
+        model = first_rounds(learner.model(), len(says))
+        model = with_trees(model, tree_output=np.arange(len(says), dtype=np.int32))
+        model = dataclasses.replace(model, intercept=response.centre.repeat(len(says)))
+        return model, {"estimator_weights_": says, "estimator_errors_": errors}
+
+    def _tree_shares(self) -> F64:
+        return np.asarray(self.estimator_weights_, np.float64)
+
+    def predict(self, X: Any) -> F64:
+        serving, asked = self._request(X)
+        says, table = self._tree_shares(), asked.table
+        medians, step = np.empty(table.rows), _CELLS_AT_ONCE // len(says)
+        for first in range(0, table.rows, step):
+            rows = slice(first, first + step)
+            each = serving.predictor.margin(table.take(rows), threads=asked.threads)
+            medians[rows] = weighted_medians(each.T, says, asked.threads)
+        return medians
+
+    def staged_predict(self, X: Any) -> Iterator[F64]:
+        """The predictions after each round."""
+        each: F64x2 = self._margin(X).T
+        for stop in range(1, len(each) + 1):
+            yield weighted_medians(each[:stop], self._tree_shares()[:stop], self.n_jobs or 0)

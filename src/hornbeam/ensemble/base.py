@@ -1,0 +1,344 @@
+"""What the ensembles share: reading data, predicting, and saving."""
+
+import dataclasses
+import json
+import warnings
+from collections.abc import Iterator, Mapping
+from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.exceptions import DataConversionWarning, NotFittedError
+from sklearn.utils import check_random_state
+
+from hornbeam.data.classes import decode_classes, find_classes
+from hornbeam.data.ingest import infer
+from hornbeam.data.ingest.sources import open_columns
+from hornbeam.data.schema import Schema
+from hornbeam.data.table import Table
+from hornbeam.data.targets import Targets, make_targets
+from hornbeam.data.values import value_from_json, value_to_json
+from hornbeam.ensemble.learner import Sample, per_node
+from hornbeam.ensemble.parameters import KINDS, check
+from hornbeam.errors import DataError, ModelError, ParameterError
+from hornbeam.model import Model
+from hornbeam.model.forest import LEAF
+from hornbeam.native.booster import Booster
+from hornbeam.native.serving import Request, Serving, squeezed
+from hornbeam.native.state import Path
+from hornbeam.params.setting import Kind
+from hornbeam.runtime.spans import F64, F64x2
+from hornbeam.training.dataset import Dataset
+
+_RECORD = "hornbeam.ensemble"  # the model's attribute that holds what is not in its trees
+_ESTIMATORS: dict[str, type["Ensemble"]] = {}
+_Class = TypeVar("_Class", bound=type)
+
+Random = np.random.RandomState
+# The model, and the estimator's fitted attributes by name.
+Fitted = tuple[Model, dict[str, Any]]
+
+
+@dataclass_transform(kw_only_default=True, eq_default=False, field_specifiers=(dataclasses.field,))
+def estimator(kind: _Class) -> _Class:
+    """Make the annotated attributes the parameters of `__init__`, as scikit-learn wants them."""
+    _ESTIMATORS.setdefault(kind.__name__, kind)
+    dataclasses.dataclass(kw_only=True, eq=False, repr=False)(kind)
+    return kind
+
+
+@estimator
+class Ensemble(BaseEstimator):
+    """A subclass writes `_fit`. A fit that fails leaves the estimator as it was."""
+
+    random_state: Any = None
+    tree_method: str = "auto"
+    max_bin: int = 256
+    n_jobs: int | None = None
+
+    _kinds: ClassVar[Mapping[str, Kind]] = {}  # beyond, or in place of, the common ones
+    _per_row: ClassVar[tuple[str, ...]] = ()  # fitted attributes that stay out of the model file
+
+    def _fit(self, sample: Sample, random: Random) -> Fitted:
+        raise NotImplementedError
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Train on an array, a frame or a sparse matrix, with or without gaps and categories."""
+        self._check_params()
+        sample = self._read(X, y, sample_weight)
+        model, fitted = self._fit(sample, check_random_state(self.random_state))
+        per_row = {name: fitted.pop(name) for name in self._per_row if name in fitted}
+        self._adopt(self._recorded(dataclasses.replace(model, classes=sample.classes), fitted))
+        for name, values in per_row.items():
+            setattr(self, name, values)
+        return self
+
+    def _check_params(self) -> None:
+        check(self.get_params(deep=False), {**KINDS, **self._kinds}, type(self).__name__)
+
+    def _read(self, X: Any, y: Any, sample_weight: Any) -> Sample:
+        name = type(self).__name__
+        if y is None:
+            raise DataError(f"{name} requires y to be passed, but the target y is None")
+        schema, table = self._read_features(X, sample_weight)
+        if not table.rows:
+            raise DataError(f"X has no rows, and {name} needs at least one")
+        if not self.__sklearn_tags__().target_tags.multi_output:
+            if (columns := len(open_columns(y, "label"))) > 1:
+                raise DataError(f"{name} takes one label per row, not {columns}")
+            if len(getattr(y, "shape", ())) == 2:
+                message = "A column-vector y was passed when a 1d array was expected."
+                warnings.warn(message, DataConversionWarning, stacklevel=3)
+        classes, label = self._read_labels(y)
+        targets = make_targets(table.rows, label=label, weight=sample_weight)
+        assert targets.label is not None
+        data = Dataset(schema, table, Targets(table.rows, weight=targets.weight))
+        weight = np.ones(table.rows) if targets.weight is None else targets.weight
+        return Sample(data, targets.label, weight, classes)
+
+    def _read_features(self, X: Any, weight: Any) -> tuple[Schema, Table]:
+        schema, table = infer(X, weight=weight)
+        chosen: Any = getattr(self, "categorical_features", None)
+        if chosen is None or (isinstance(chosen, str) and chosen == "from_dtype"):
+            return schema, table
+        places, types = np.asarray(chosen), np.full(schema.width, None)
+        try:
+            if places.dtype.kind in "OU":
+                places = np.array([(schema.names or ()).index(name) for name in places], np.int64)
+            types[places if places.size else []] = "c"
+        except (IndexError, TypeError, ValueError):
+            raise ParameterError(
+                f"categorical_features must be names, indices or a mask of the {schema.width} "
+                f"features; got {chosen!r}"
+            ) from None
+        return infer(X, feature_types=types.tolist(), weight=weight)
+
+    def _read_labels(self, y: Any) -> tuple[tuple[Any, ...] | None, Any]:
+        return None, y
+
+    def _recorded(self, model: Model, fitted: Mapping[str, Any]) -> Model:
+        record = _to_json(self) | {"fitted": {k: np.asarray(v).tolist() for k, v in fitted.items()}}
+        is_multiclass = model.params.objective.startswith("multi:")
+        params = dataclasses.replace(
+            model.params, num_class=model.outputs * is_multiclass, base_score=None, nthread=0
+        )
+        return dataclasses.replace(model, params=params, attributes={_RECORD: json.dumps(record)})
+
+    def _adopt(self, model: Model) -> None:
+        fitted = json.loads(model.attributes[_RECORD])["fitted"]
+        for name in [name for name in vars(self) if name.endswith("_")]:
+            delattr(self, name)
+        for name, value in fitted.items():
+            if name.endswith("_") and not name.startswith("_"):
+                setattr(self, name, np.array(value) if isinstance(value, list) else value)
+        self._booster = Booster.from_model(model)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "_booster" in vars(self)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = tags.input_tags.string = True
+        return tags
+
+    def get_booster(self) -> Booster:
+        if not self.__sklearn_is_fitted__():
+            raise NotFittedError(
+                f"this {type(self).__name__} is not fitted yet: call fit or load_model first"
+            )
+        return self._booster
+
+    def __hornbeam_model__(self) -> Model:
+        return self.get_booster().__hornbeam_model__()
+
+    def save_model(self, fname: Path) -> None:
+        """Write *.hornbeam, XGBoost's *.json or *.ubj, or *.onnx. A failure leaves the old file."""
+        self.get_booster().save_model(fname)
+
+    def load_model(self, fname: Path | bytes | bytearray) -> None:
+        """Take the trees, parameters and fitted attributes of a saved estimator of this kind."""
+        loaded = load(fname)
+        if not isinstance(self, type(loaded)):
+            raise ModelError(f"this model is a {type(loaded).__name__}, not {type(self).__name__}")
+        self.set_params(**loaded.get_params(deep=False) | {"n_jobs": self.n_jobs})
+        self._adopt(loaded.__hornbeam_model__())
+
+    def _request(self, X: Any) -> tuple[Serving, Request]:
+        serving = self.get_booster().serving()
+        try:
+            return serving, serving.request(X, threads=self.n_jobs or 0)
+        except DataError as error:  # scikit-learn's wording names the estimator
+            error.args = (str(error).replace("the model is", f"{type(self).__name__} is"),)
+            raise
+
+    def _margin(self, X: Any) -> F64x2:
+        serving, asked = self._request(X)
+        return serving.predictor.margin(asked.table, threads=asked.threads)
+
+    def _tree_shares(self) -> F64 | None:
+        """Each round's say if the model is a weighted average of its trees; None if it is a sum."""
+        return None
+
+    def _staged_margins(self, X: Any) -> Iterator[F64x2]:
+        serving, asked = self._request(X)
+        intercept, shares = serving.model.intercept, self._tree_shares()
+        rounds = serving.model.forest.rounds
+        scales = np.ones(rounds) if shares is None else shares.sum() / shares.cumsum()
+        added = np.zeros((asked.table.rows, len(intercept)))
+        for stage, scale in enumerate(scales):
+            one = range(stage, stage + 1)
+            added = serving.predictor.margin(asked.table, one, added.T, asked.threads)
+            yield intercept + scale * added
+
+    def apply(self, X: Any) -> NDArray[np.int32]:
+        """The leaf that each row reaches in each tree, (rows, trees)."""
+        serving, asked = self._request(X)
+        return serving.leaves(asked)
+
+    @property
+    def n_features_in_(self) -> int:
+        return self.get_booster().num_features()
+
+    @property
+    def feature_names_in_(self) -> NDArray[np.object_]:
+        names = self.get_booster().feature_names
+        if names is None:
+            raise AttributeError("feature_names_in_ is set only by a fit on named columns")
+        return np.array(names, object)
+
+    @property
+    def feature_importances_(self) -> F64:
+        """Each feature's share of the fall in impurity; in an average, of each tree's own fall."""
+        forest, shares = self.__hornbeam_model__().forest, self._tree_shares()
+        gain, splits = forest.gain, forest.feature != LEAF
+        if shares is not None:
+            totals = np.add.reduceat(gain, forest.tree_start[:-1])
+            gain = gain * per_node(forest, shares / np.where(totals > 0, totals, 1))
+        values = np.bincount(forest.feature[splits], gain[splits], self.n_features_in_)
+        return values / (values.sum() or 1.0)
+
+
+class Regressor(RegressorMixin, Ensemble):
+    def predict(self, X: Any) -> NDArray[np.float64]:
+        return squeezed(self._margin(X))
+
+    def staged_predict(self, X: Any) -> Iterator[NDArray[np.float64]]:
+        """The predictions after each round."""
+        return map(squeezed, self._staged_margins(X))
+
+
+class Classifier(ClassifierMixin, Ensemble):
+    """The margins are one per class, or with two classes one for the second."""
+
+    _even_margin: ClassVar[float] = 0.0  # at which two classes are equally likely
+
+    def _read_labels(self, y: Any) -> tuple[tuple[Any, ...] | None, Any]:
+        classes, codes = find_classes(y)
+        if len(classes) > 2 and not self.__sklearn_tags__().classifier_tags.multi_class:
+            raise DataError(
+                f"Only binary classification is supported by this {type(self).__name__}, but the "
+                f"labels have {len(classes)} classes: wrap it in OneVsRestClassifier"
+            )
+        return classes, codes
+
+    @property
+    def classes_(self) -> NDArray[Any]:
+        classes = self.get_booster().serving().classes
+        return decode_classes(np.arange(len(classes)), classes)
+
+    @property
+    def n_classes_(self) -> int:
+        return len(self.classes_)
+
+    def _labels(self, margin: F64x2) -> NDArray[Any]:
+        classes = self.get_booster().serving().classes
+        codes = margin[:, 0] > self._even_margin if len(classes) == 2 else margin.argmax(axis=1)
+        return decode_classes(codes.astype(np.int64), classes)
+
+    def _probabilities(self, margin: F64x2) -> F64x2:
+        return self.get_booster().serving().probabilities(margin)
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        return self._labels(self._margin(X))
+
+    def predict_proba(self, X: Any) -> F64x2:
+        return self._probabilities(self._margin(X))
+
+    def predict_log_proba(self, X: Any) -> F64x2:
+        with np.errstate(divide="ignore"):
+            return np.log(self.predict_proba(X))
+
+    def staged_predict(self, X: Any) -> Iterator[NDArray[Any]]:
+        """The predictions after each round."""
+        return map(self._labels, self._staged_margins(X))
+
+    def staged_predict_proba(self, X: Any) -> Iterator[F64x2]:
+        return map(self._probabilities, self._staged_margins(X))
+
+
+class BoostedClassifier(Classifier):
+    """Its margins are log odds."""
+
+    def _decisions(self, margin: F64x2) -> NDArray[np.float64]:
+        return squeezed(margin)
+
+    def decision_function(self, X: Any) -> NDArray[np.float64]:
+        return self._decisions(self._margin(X))
+
+    def staged_decision_function(self, X: Any) -> Iterator[NDArray[np.float64]]:
+        return map(self._decisions, self._staged_margins(X))
+
+    def staged_score(self, X: Any, y: Any, sample_weight: Any = None) -> Iterator[float]:
+        """The accuracy after each round."""
+        for labels in self.staged_predict(X):
+            yield float(np.average(labels == np.ravel(y), weights=sample_weight))
+
+
+def as_log_odds(model: Model) -> Model:
+    objective = "binary:logistic" if model.outputs == 1 else "multi:softprob"
+    return dataclasses.replace(model, params=dataclasses.replace(model.params, objective=objective))
+
+
+def load(fname: Path | bytes | bytearray) -> Ensemble:
+    """The estimator that `save_model` wrote, whatever its kind."""
+    model = Booster(model_file=fname).__hornbeam_model__()
+    if _RECORD not in model.attributes:
+        raise ModelError("this model was not made by hornbeam.ensemble: load it into a Booster")
+    try:
+        loaded: Ensemble = _from_json(json.loads(model.attributes[_RECORD]))
+        loaded._adopt(model)
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        raise ModelError(
+            f"the record of the model's estimator is damaged, or from a later release: {error!r}"
+        ) from error
+    shares = loaded._tree_shares()
+    if shares is not None and shares.shape != (model.forest.rounds,):
+        raise ModelError("this model's rounds were changed after its estimator was fitted")
+    return loaded
+
+
+def _to_json(value: Any) -> Any:
+    """A parameter as data. Code, such as a loss, is not saved: text that no fit accepts is."""
+    if isinstance(value, BaseEstimator):
+        kind = next(k for k in type(value).__mro__ if k.__name__ in _ESTIMATORS).__name__
+        known = {field.name for field in dataclasses.fields(_ESTIMATORS[kind])} - {"n_jobs"}
+        params = {k: _to_json(v) for k, v in value.get_params(deep=False).items() if k in known}
+        return {"kind": kind, "params": params}
+    if isinstance(value, Mapping):
+        return {"items": [[value_to_json(key), _to_json(item)] for key, item in value.items()]}
+    if isinstance(value, np.ndarray | np.generic):
+        return _to_json(value.tolist())
+    if isinstance(value, list | tuple):
+        return list(map(_to_json, value))
+    if isinstance(value, Random):
+        return None
+    return value if value is None or isinstance(value, str | int | float) else "(not saved)"
+
+
+def _from_json(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    if "items" in value:
+        return {value_from_json(key): item for key, item in value["items"]}
+    return _ESTIMATORS[value["kind"]](**{k: _from_json(v) for k, v in value["params"].items()})

@@ -1,0 +1,105 @@
+"""BrownBoost (Freund, 2001): boosting against a clock, which gives up on hopeless rows.
+
+A row's position is its lead in the vote plus the time left, over the root of the time budget c.
+Its weight is exp(-position²), so rows far behind count as little as rows far ahead. Each round
+takes the step and the time that leave the new tree no edge, and the mean of erfc(position) as it
+was. That mean starts at erfc(√c): the error that the budget aims for.
+"""
+
+import functools
+import math
+from typing import ClassVar
+
+import numpy as np
+from scipy.optimize import brentq
+from scipy.special import erfc, erfcinv
+
+from hornbeam.ensemble.base import Fitted, Random, estimator
+from hornbeam.ensemble.learner import Sample
+from hornbeam.ensemble.parameters import optional, real
+from hornbeam.ensemble.tree import new_seed
+from hornbeam.ensemble.weak import TwoClassVoter, Voters
+from hornbeam.params.setting import Kind
+from hornbeam.runtime.spans import F64
+
+_TRIALS = 5  # of budgets, each halving the range of errors to aim for
+_PRECISION, _TINY = 1e-9, 1e-200
+
+
+@estimator
+class BrownBoostClassifier(TwoClassVoter):
+    """A weighted vote of stumps for two classes, which ends when `time_budget` is spent.
+
+    A small budget tolerates many wrong rows, and a large one behaves like AdaBoost. By default
+    a few trial runs look for the largest that `n_estimators` trees can spend: see `time_budget_`,
+    and `time_left_`, which is 0 if it was all spent.
+    """
+
+    time_budget: float | None = None
+
+    _kinds: ClassVar[dict[str, Kind]] = {"time_budget": optional(real("(0, 100]"))}
+
+    def _fit(self, sample: Sample, random: Random) -> Fitted:
+        seed = new_seed(random)
+        if self.time_budget is not None:
+            return self._play(sample, self.time_budget, seed)
+        too_low, enough, finished = 0.0, 1.0, None
+        for _ in range(_TRIALS):
+            aim = (too_low + enough) / 2
+            model, fitted = self._play(sample, float(erfcinv(aim)) ** 2, seed)
+            if fitted["time_left_"] == 0:
+                enough, finished = aim, (model, fitted)
+            else:
+                too_low = aim
+        return finished or (model, fitted)
+
+    def _play(self, sample: Sample, budget: float, seed: int) -> Fitted:
+        unit = math.sqrt(budget)  # of leads and of time, in all that follows
+        position, left = np.full(sample.rows, unit), unit
+        with Voters(sample, self._rules(), Random(seed)) as voters:
+            for _ in range(self.n_estimators):
+                is_wrong, error = voters.fit(sample.weight * np.exp(-(position**2)))
+                if error >= 0.5 - _PRECISION:
+                    break
+                side = 1 - 2.0 * is_wrong
+                say, time = _step_and_time(position, side, sample.weight, left)
+                voters.admit(say * unit, error)
+                position += say * side - time
+                left -= time
+                if left < 100 * _PRECISION:
+                    left = 0.0
+                    break
+            model, fitted = voters.vote()
+        return model, fitted | {"time_budget_": budget, "time_left_": left * unit}
+
+
+def _step_and_time(position: F64, side: F64, weight: F64, left: float) -> tuple[float, float]:
+    """Follow the level of the potential, until the tree has no edge or the time is up."""
+    potential, times = weight @ erfc(position), {0.0: 0.0}
+
+    @functools.cache
+    def still_to_go(say: float) -> float:
+        moved, guess = position + say * side, times[min(times, key=lambda tried: abs(tried - say))]
+        time = times[say] = _time_for(moved, weight, potential, say, guess)
+        density = weight * np.exp(-((moved - time) ** 2))
+        return min(float(density @ side / max(density.sum(), _TINY)), left - time)
+
+    low, high = 0.0, 0.05
+    while still_to_go(high) > 0:
+        low, high = high, 2 * high
+    say = brentq(still_to_go, low, high, xtol=_PRECISION)
+    return say, times[say]
+
+
+def _time_for(moved: F64, weight: F64, potential: float, say: float, time: float) -> float:
+    """The time that restores the potential: Newton's method from a guess, within a bracket."""
+    low, high = -say, say
+    for _ in range(60):
+        time = time if low <= time <= high else (low + high) / 2
+        excess = weight @ erfc(moved - time) - potential
+        slope = weight @ np.exp(-((moved - time) ** 2)) * 2 / math.sqrt(math.pi)
+        low, high = (low, time) if excess > 0 else (time, high)
+        time -= (change := float(excess / max(slope, _TINY)))
+        if abs(change) < 1e-6:  # the next would be about its square
+            break
+    return time

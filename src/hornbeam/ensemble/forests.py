@@ -1,0 +1,211 @@
+"""Random forests (Breiman, 2001) and extremely randomised trees (Geurts et al., 2006).
+
+Each tree is grown in full on its own bootstrap sample, choosing every split among a few features
+drawn for that node, and the forest is the trees' average. With all features it is plain bagging.
+"""
+
+import dataclasses
+import functools
+import threading
+import warnings
+from typing import Any, ClassVar
+
+import numpy as np
+from sklearn.metrics import accuracy_score, r2_score
+
+from hornbeam.ensemble.base import Fitted, Random, estimator
+from hornbeam.ensemble.learner import Learner, Sample, TreeRules, with_trees
+from hornbeam.ensemble.parameters import FLAG, count_or_share, is_count, optional
+from hornbeam.ensemble.resampling import copies
+from hornbeam.ensemble.tree import (
+    IMPURITIES,
+    SQUARED_ERROR,
+    DecisionTree,
+    DecisionTreeClassifier,
+    DecisionTreeRegressor,
+    ManyTargetRegressor,
+    OfTrees,
+    Response,
+    ShareClassifier,
+    class_weights,
+    new_seed,
+)
+from hornbeam.errors import ParameterError
+from hornbeam.model import Forest, Model
+from hornbeam.native.serving import squeezed
+from hornbeam.params.setting import CLASS_WEIGHT, Kind
+from hornbeam.runtime.spans import F64, F64x2
+from hornbeam.runtime.team import hire, thread_count
+
+_BY_SUBSAMPLE = "balanced_subsample"
+_OF_FORESTS = {
+    "bootstrap": FLAG,
+    "oob_score": Kind("True, False or a function", lambda v: callable(v) or FLAG.read(v)),
+    "max_samples": optional(count_or_share(1, "(0, inf)")),
+}
+
+
+@estimator
+class Bagging(OfTrees):
+    n_estimators: int = dataclasses.field(default=100, kw_only=False)
+    bootstrap: bool = True
+    oob_score: Any = False
+    max_samples: float | None = None
+    verbose: int = 0
+    warm_start: bool = False
+
+    _splitter: ClassVar[str] = "best"
+    _tree: ClassVar[type[DecisionTree]]
+
+    def _fit(self, sample: Sample, random: Random) -> Fitted:
+        """Threads each grow a run of the trees. A tree depends on its seed alone."""
+        draws = self._draws(sample)
+        class_weight = getattr(self, "class_weight", None)
+        if class_weight is not None and not (class_weight == _BY_SUBSAMPLE and draws):
+            factor = class_weights(class_weight, sample, sample.weight)
+            sample = sample.reweighted(sample.weight * factor)
+        seeds = [new_seed(random) for _ in range(self.n_estimators)]
+        threads = thread_count(self.n_jobs)
+        runs = np.array_split(seeds, min(threads, len(seeds)))
+        rules = TreeRules.of(self, splitter=self._splitter, n_jobs=threads // len(runs))
+        response = Response(sample, rules)
+        # Drawn rows weigh their counts, whatever the scale of the weights that they were drawn by.
+        drawn_from = sample.reweighted(np.sign(sample.weight)) if draws else sample
+        learners = [response.learner(drawn_from, rules, draws) for _ in runs]
+        out_of_bag = np.zeros((len(runs), response.outputs + 1, sample.rows * bool(self.oob_score)))
+        has_failed = threading.Event()
+
+        def grow(run: int) -> None:
+            try:
+                for seed in runs[run]:
+                    if has_failed.is_set():
+                        return
+                    weight = self._bootstrap(sample, draws, seed) if draws else sample.weight
+                    predicted = response.fit(learners[run], weight, seed)
+                    if self.oob_score:
+                        out_of_bag[run, :-1] += predicted * (weight == 0)
+                        out_of_bag[run, -1] += weight == 0
+                    if self.verbose:
+                        print(f"{sum(each.rounds for each in learners)} of {len(seeds)} trees")
+            except BaseException:  # such as Ctrl-C, which only one thread hears
+                has_failed.set()
+                raise
+
+        with hire(len(runs)) as team:
+            team.each(grow, len(runs))
+        model = response.model(_average(learners))
+        if not self.oob_score:
+            return model, {}
+        return model, self._score_out_of_bag(sample, model, out_of_bag.sum(axis=0))
+
+    def _draws(self, sample: Sample) -> int | None:
+        """The size of a bootstrap sample."""
+        if not self.bootstrap:
+            if self.oob_score or self.max_samples is not None:
+                raise ParameterError("oob_score and max_samples need bootstrap=True")
+            return None
+        size = 1.0 if self.max_samples is None else self.max_samples
+        return int(size) if is_count(size) else max(1, int(size * np.count_nonzero(sample.weight)))
+
+    def _bootstrap(self, sample: Sample, draws: int, seed: int) -> F64:
+        weight = copies(sample.weight, np.random.default_rng(seed).random(draws))
+        if getattr(self, "class_weight", None) == _BY_SUBSAMPLE:
+            weight *= class_weights("balanced", sample, weight)
+        return weight
+
+    def _score_out_of_bag(self, sample: Sample, model: Model, sums: F64x2) -> dict[str, Any]:
+        """From each row's sum of predictions by the trees that did not see it, and their count."""
+        counts = np.where(sums[-1] > 0, sums[-1], np.nan)
+        predicted = model.intercept + (sums[:-1] / counts).T
+        scored = (sums[-1] > 0) & (sample.weight > 0)
+        if not sums[-1].all():
+            message = "some rows are in every tree's sample, so oob_score_ leaves them out"
+            warnings.warn(f"{message}: use more trees", UserWarning, stacklevel=4)
+        if sample.classes is None:
+            name, score = "oob_prediction_", r2_score
+            truth, guess = squeezed(sample.label.T), (predicted := squeezed(predicted))
+        else:
+            name, score = "oob_decision_function_", accuracy_score
+            if model.outputs == 1:
+                predicted = np.hstack([1 - predicted, predicted])[:, : sample.class_count]
+            truth, guess = sample.codes, predicted.argmax(axis=1)
+        score = self.oob_score if callable(self.oob_score) else score
+        value = score(truth[scored], guess[scored]) if scored.any() else np.nan
+        return {name: predicted, "oob_score_": value}
+
+    def _tree_shares(self) -> F64:
+        return np.ones(self.__hornbeam_model__().forest.trees)
+
+    @functools.cached_property
+    def estimators_(self) -> list[DecisionTree]:
+        """Each tree as an estimator of its own."""
+        model, trees = self.__hornbeam_model__(), []
+        shared = {name: getattr(self, name) for name in OfTrees().get_params()}
+        for index in range(model.forest.trees):
+            tree = self._tree(**shared, splitter=self._splitter)
+            tree.set_params(criterion=self.get_params()["criterion"])
+            one = dataclasses.replace(
+                model, forest=model.forest.take_rounds(range(index, index + 1))
+            )
+            one = with_trees(one, value=one.forest.value * model.forest.trees)
+            tree._adopt(tree._recorded(one, {}))
+            trees.append(tree)
+        return trees
+
+
+def _average(learners: list[Learner]) -> Model:
+    """Empties the list as it goes, since full trees are large."""
+    models = [learners.pop(0).model() for _ in range(len(learners))]
+    forest = Forest.join([model.forest for model in models])
+    np.divide(forest.value, forest.trees, out=forest.value)
+    too_fine = sorted({feature for model in models for feature in model.finer_than_float32})
+    return dataclasses.replace(models[0], forest=forest, finer_than_float32=tuple(too_fine))
+
+
+@estimator
+class RandomForestClassifier(ShareClassifier, Bagging):
+    """The average of the class shares of trees grown on bootstrap samples."""
+
+    criterion: str = "gini"
+    max_features: float | str | None = "sqrt"
+    class_weight: Any = None
+
+    _tree = DecisionTreeClassifier
+    _per_row = ("oob_decision_function_",)
+    _kinds: ClassVar[dict[str, Kind]] = _OF_FORESTS | {
+        "criterion": IMPURITIES,
+        "class_weight": Kind(
+            f"None, {_BY_SUBSAMPLE!r}, {CLASS_WEIGHT.description}",
+            lambda value: value in (None, _BY_SUBSAMPLE) or CLASS_WEIGHT.read(value),
+        ),
+    }
+
+
+@estimator
+class RandomForestRegressor(ManyTargetRegressor, Bagging):
+    """The average of trees grown on bootstrap samples, for one target or several."""
+
+    criterion: str = "squared_error"
+    max_features: float | str | None = 1.0
+
+    _tree = DecisionTreeRegressor
+    _per_row = ("oob_prediction_",)
+    _kinds: ClassVar[dict[str, Kind]] = _OF_FORESTS | {"criterion": SQUARED_ERROR}
+
+
+@estimator
+class ExtraTreesClassifier(RandomForestClassifier):
+    """A forest on all the rows, that tries one random threshold for each drawn feature."""
+
+    bootstrap: bool = False
+
+    _splitter = "random"
+
+
+@estimator
+class ExtraTreesRegressor(RandomForestRegressor):
+    """A forest on all the rows, that tries one random threshold for each drawn feature."""
+
+    bootstrap: bool = False
+
+    _splitter = "random"

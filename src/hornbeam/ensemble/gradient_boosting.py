@@ -1,0 +1,212 @@
+"""Gradient boosting (Friedman, 2001; The Elements of Statistical Learning, algorithm 10.3).
+
+Start from the best constant. In each round fit a regression tree to the negative gradient, set
+each leaf by minimising the loss in it, and add the tree, shrunk by the learning rate.
+"""
+
+import dataclasses
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.model_selection import train_test_split
+
+from hornbeam.ensemble import losses
+from hornbeam.ensemble.base import (
+    BoostedClassifier,
+    Fitted,
+    Random,
+    Regressor,
+    as_log_odds,
+    estimator,
+)
+from hornbeam.ensemble.learner import Learner, Sample, TreeRules, in_rounds_of, with_trees
+from hornbeam.ensemble.parameters import only, optional, real, whole
+from hornbeam.ensemble.tree import OfTrees, new_seed
+from hornbeam.errors import ParameterError
+from hornbeam.params.setting import Kind
+from hornbeam.runtime.spans import F64, I32, F64x2
+
+_OF_BOOSTING = {
+    "learning_rate": real("[0, inf)"),
+    "subsample": real("(0, 1]"),
+    "criterion": only(
+        "friedman_mse", "squared_error", "deprecated", because="trees fit by least squares"
+    ),
+    "init": only(None, "zero", because="the model holds only a constant and trees"),
+    "validation_fraction": real("(0, 1)"),
+    "n_iter_no_change": optional(whole(1)),
+    "tol": real("[0, inf)"),
+}
+
+
+def _named_or_own(*names: str) -> Kind:
+    def read(loss: Any) -> Any:
+        if isinstance(loss, str):
+            return names.index(loss)
+        return [[True, True]].index(list(map(callable, loss)))
+
+    return Kind(f"one of {', '.join(names)}, or a pair of functions (value, derivative)", read)
+
+
+@estimator
+class GradientBoosting(OfTrees):
+    n_estimators: int = 100
+    learning_rate: float = 0.1
+    max_depth: int | None = 3
+    subsample: float = 1.0
+    criterion: str = "friedman_mse"
+    init: Any = None
+    validation_fraction: float = 0.1
+    n_iter_no_change: int | None = None
+    tol: float = 1e-4
+    verbose: int = 0
+    warm_start: bool = False
+
+    def _loss(self, outputs: int) -> losses.Loss:
+        raise NotImplementedError
+
+    def _fit(self, sample: Sample, random: Random) -> Fitted:
+        sample, held_weight = self._hold_out(sample)
+        y = sample.label if sample.classes is None else sample.indicators()
+        loss, progress = self._loss(len(y)), _Progress(self, sample.weight, held_weight)
+        start = np.zeros(len(y)) if self.init == "zero" else loss.start(y, sample.weight)
+        F = np.repeat(start[:, None], sample.rows, axis=1)
+        total = sample.weight.sum() * self.subsample
+        with Learner(sample, TreeRules.of(self), total_weight=total) as learner:
+            for _ in range(self.n_estimators):
+                weight = self._subsample(sample.weight, random)
+                residuals = loss.residuals(y, F, weight)
+                for k in range(len(y)):
+                    tree = _fit_tree(learner, loss, y[k], F[k], residuals[k], weight, random)
+                    F[k] += self.learning_rate * tree
+                if progress.has_stalled(loss.value(y, F), weight):
+                    break
+        model = dataclasses.replace(in_rounds_of(learner.model(), len(y)), intercept=start)
+        model = with_trees(model, value=self.learning_rate * model.forest.value)
+        params = dataclasses.replace(model.params, learning_rate=self.learning_rate)
+        model = dataclasses.replace(model, params=params)
+        return model if sample.classes is None else as_log_odds(model), progress.scores()
+
+    def _hold_out(self, sample: Sample) -> tuple[Sample, F64 | None]:
+        """Rows that early stopping watches lose their weight. Returns that too."""
+        if self.n_iter_no_change is None:
+            return sample, None
+        counted, held_weight = np.flatnonzero(sample.weight), np.zeros(sample.rows)
+        _, held = train_test_split(
+            counted,
+            test_size=self.validation_fraction,
+            random_state=self.random_state,
+            stratify=None if sample.classes is None else sample.codes[counted],
+        )
+        held_weight[held] = sample.weight[held]
+        return sample.reweighted(sample.weight - held_weight), held_weight
+
+    def _subsample(self, weight: F64, random: Random) -> F64:
+        if self.subsample == 1:
+            return weight
+        luck = np.where(weight > 0, random.random_sample(len(weight)), np.inf)
+        last = max(0, int(self.subsample * np.count_nonzero(weight)) - 1)
+        return weight * (luck <= np.partition(luck, last)[last])
+
+
+def _fit_tree(
+    learner: Learner, loss: losses.Loss, y: F64, F: F64, residual: F64, weight: F64, random: Random
+) -> F64:
+    def minimisers(output: int, leaf: I32, leaves: int) -> F64:
+        return loss.steps(losses.Rows(y, F, residual, weight, leaf, leaves))
+
+    return np.asarray(learner.fit(residual[None], weight, new_seed(random), minimisers)[0])
+
+
+class _Progress:
+    """The mean loss after each round: of the rows it saw, those it left out, and those held out."""
+
+    def __init__(self, owner: GradientBoosting, weight: F64, held_weight: F64 | None) -> None:
+        self._owner, self._weight, self._held_weight = owner, weight, held_weight
+        self._seen: list[float] = []
+        self._unseen: list[float] = []
+        self._held: list[float] = []
+
+    def has_stalled(self, loss: F64, seen_weight: F64) -> bool:
+        owner = self._owner
+        self._seen.append(_mean(loss, seen_weight))
+        if owner.subsample < 1:
+            self._unseen.append(_mean(loss, self._weight - seen_weight))
+        if owner.verbose:
+            print(f"[{len(self._seen) - 1}]\ttraining loss:{self._seen[-1]:.6g}")
+        if self._held_weight is None or owner.n_iter_no_change is None:
+            return False
+        recent = self._held[-owner.n_iter_no_change :]
+        self._held.append(_mean(loss, self._held_weight))
+        return len(recent) == owner.n_iter_no_change and self._held[-1] + owner.tol >= max(recent)
+
+    def scores(self) -> dict[str, Any]:
+        scores = {"n_estimators_": len(self._seen), "train_score_": self._seen}
+        if self._unseen:
+            scores |= {"oob_scores_": self._unseen, "oob_score_": self._unseen[-1]}
+        return scores
+
+
+def _mean(values: F64, weight: F64) -> float:
+    return float((values * weight).sum() / (weight.sum() or np.nan))
+
+
+@estimator
+class GradientBoostingRegressor(Regressor, GradientBoosting):
+    """Friedman's gradient boosting for a quantity.
+
+    `loss` may be a pair of functions of (y, prediction), which give each row's loss and its
+    derivative by the prediction. With `init="zero"` and `max_leaf_nodes=d + 1` this is residual
+    boosting with d splits (An Introduction to Statistical Learning, algorithm 8.2).
+    """
+
+    loss: Any = "squared_error"
+    alpha: float = 0.9
+
+    _kinds: ClassVar[dict[str, Kind]] = _OF_BOOSTING | {
+        "loss": _named_or_own("squared_error", "absolute_error", "huber", "quantile"),
+        "alpha": real("(0, 1)"),
+    }
+
+    def _loss(self, outputs: int) -> losses.Loss:
+        if not isinstance(self.loss, str):
+            return losses.OwnLoss(self.loss[0], self.loss[1], is_log_odds=False)
+        return {
+            "squared_error": losses.SquaredError(),
+            "absolute_error": losses.AbsoluteError(),
+            "huber": losses.Huber(self.alpha),
+            "quantile": losses.Quantile(self.alpha),
+        }[self.loss]
+
+
+@estimator
+class GradientBoostingClassifier(BoostedClassifier, GradientBoosting):
+    """Friedman's gradient boosting for classes: with more than two, a tree for each in a round.
+
+    For two classes `loss` may be "exponential", or a pair of functions of (y as 0 or 1, log odds),
+    which give each row's loss and its derivative by the log odds.
+    """
+
+    loss: Any = "log_loss"
+
+    _kinds: ClassVar[dict[str, Kind]] = _OF_BOOSTING | {
+        "loss": _named_or_own("log_loss", "exponential")
+    }
+
+    def _loss(self, outputs: int) -> losses.Loss:
+        if self.loss == "log_loss":
+            return losses.LogLoss(outputs)
+        if outputs > 1:
+            raise ParameterError(f"there are {outputs} classes, and only log_loss takes over two")
+        if self.loss == "exponential":
+            return losses.Exponential(outputs)
+        return losses.OwnLoss(self.loss[0], self.loss[1], is_log_odds=True)
+
+    def _fit(self, sample: Sample, random: Random) -> Fitted:
+        if self.monotonic_cst is not None and sample.class_count > 2:
+            raise ParameterError("monotonic_cst takes two classes")
+        return super()._fit(sample, random)
+
+    def _decisions(self, margin: F64x2) -> NDArray[np.float64]:
+        return super()._decisions(margin / 2 if self.loss == "exponential" else margin)

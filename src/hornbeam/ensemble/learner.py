@@ -1,0 +1,212 @@
+"""The one thing that every ensemble asks of the engine: fit a tree to a response, under weights."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hornbeam.data.targets import Targets
+from hornbeam.ensemble.parameters import is_count
+from hornbeam.errors import ParameterError
+from hornbeam.grow.settings import Criterion, Weights
+from hornbeam.model import Forest, Model
+from hornbeam.params import Params, parse
+from hornbeam.runtime.collective import ALONE
+from hornbeam.runtime.spans import F64, I32, I64, F64x2
+from hornbeam.training.dataset import Dataset
+from hornbeam.training.trainer import Trainer
+
+MOST_EXACT_ROWS = 10_000  # up to here, tree_method="auto" tries every threshold
+
+# Given an output, each row's leaf (-1 for a row of no weight) and the number of leaves: the values.
+LeafValues = Callable[[int, I32, int], F64]
+
+
+@dataclasses.dataclass(frozen=True)
+class Sample:
+    """The training rows. A classifier's label is the code of its class."""
+
+    data: Dataset
+    label: F64x2  # (targets, rows)
+    weight: F64
+    classes: tuple[Any, ...] | None
+
+    @property
+    def rows(self) -> int:
+        return len(self.weight)
+
+    @property
+    def class_count(self) -> int:
+        return len(self.classes or ())
+
+    @property
+    def codes(self) -> I64:
+        return self.label[0].astype(np.int64)
+
+    def indicators(self) -> F64x2:
+        """1 where a row is in a class: (classes, rows), or of two classes only the second."""
+        classes = np.arange(self.class_count) if self.class_count > 2 else np.array([1])
+        return np.asarray(self.label == classes[:, None], np.float64)
+
+    def reweighted(self, weight: F64) -> "Sample":
+        data = self.data.with_targets(Targets(self.rows, weight=weight))
+        return dataclasses.replace(self, data=data, weight=weight)
+
+
+@dataclasses.dataclass(frozen=True)
+class TreeRules:
+    """How to grow a tree, in scikit-learn's terms."""
+
+    criterion: str = "squared_error"
+    splitter: str = "best"
+    max_depth: int | None = None
+    max_leaf_nodes: int | None = None
+    min_samples_leaf: float = 1
+    min_weight_fraction_leaf: float = 0.0
+    min_impurity_decrease: float = 0.0
+    max_features: float | str | None = None
+    monotonic_cst: Any = None
+    tree_method: str = "auto"
+    max_bin: int = 256
+    n_jobs: int | None = None
+
+    @classmethod
+    def of(cls, estimator: Any, **changes: Any) -> "TreeRules":
+        names = [field.name for field in dataclasses.fields(cls) if hasattr(estimator, field.name)]
+        return cls(**{name: getattr(estimator, name) for name in names} | changes)
+
+    @property
+    def is_entropy(self) -> bool:
+        return self.criterion in ("entropy", "log_loss")
+
+    def gain_per_impurity(self, outputs: int) -> float:
+        """The grower's gain for a fall of 1 in scikit-learn's impurity, at a node of weight 1."""
+        if self.criterion == "gini":  # the squared error of every class's indicator
+            return 0.5 if outputs == 1 else 1.0
+        return math.log(2) if self.is_entropy else outputs
+
+    def fewest_rows(self, rows: int) -> int:
+        leaf = self.min_samples_leaf
+        return int(leaf) if is_count(leaf) else math.ceil(leaf * rows)
+
+    def params(self, sample: Sample, outputs: int, total_weight: float) -> Params:
+        width = sample.data.schema.width
+        if self.monotonic_cst is not None and (outputs > 1 or len(self.monotonic_cst) != width):
+            raise ParameterError(
+                f"monotonic_cst takes a value for each of the {width} features, and either one "
+                "target or two classes under the Gini index"
+            )
+        return parse(
+            {
+                "tree_method": self._method(sample),
+                "max_bin": self.max_bin,
+                "max_depth": self.max_depth or 0,
+                "max_leaves": self.max_leaf_nodes or 0,
+                "grow_policy": "lossguide" if self.max_leaf_nodes else "depthwise",
+                "min_child_samples": self.fewest_rows(sample.rows),
+                "min_child_weight": self.min_weight_fraction_leaf * total_weight,
+                "colsample_bynode": self._features_per_node(width) / width,
+                "monotone_constraints": () if self.monotonic_cst is None else self.monotonic_cst,
+                "multi_strategy": "multi_output_tree" if outputs > 1 else "one_output_per_tree",
+                "num_class": outputs,
+                "reg_lambda": 0,
+                "learning_rate": 1,
+                "base_score": 0,
+                "nthread": self.n_jobs or 0,
+            }
+        )
+
+    def _method(self, sample: Sample) -> str:
+        if self.splitter == "random":
+            if self.tree_method == "exact":
+                raise ParameterError("random splits are drawn among bins: raise max_bin instead")
+            return "hist"
+        if self.tree_method == "auto":
+            return "exact" if sample.rows <= MOST_EXACT_ROWS else "hist"
+        return self.tree_method
+
+    def _features_per_node(self, width: int) -> int:
+        wanted = self.max_features
+        if isinstance(wanted, str):
+            return max(1, int(math.sqrt(width) if wanted == "sqrt" else math.log2(width)))
+        if wanted is None:
+            return width
+        return min(int(wanted), width) if is_count(wanted) else max(1, int(wanted * width))
+
+
+class Learner(Trainer):
+    """Fits trees one at a time, and keeps them. Use it in a `with` block to keep its threads."""
+
+    def __init__(
+        self,
+        sample: Sample,
+        rules: TreeRules,
+        outputs: int = 1,
+        total_weight: float | None = None,
+        spread: float = 0.0,
+    ) -> None:
+        """`total_weight` is that of each tree's rows, if not the sample's. Given the response's
+        typical size as `spread`, a node that is pure but for rounding is left whole."""
+        weights = Weights.of(sample.data.targets.weight, sample.rows, ALONE)
+        total = weights.total if total_weight is None else total_weight
+        rounding = (spread * weights.rows * 2.0**-31) ** 2 * total / weights.rows
+        asked = rules.min_impurity_decrease * total * rules.gain_per_impurity(outputs)
+        self.criterion = Criterion(
+            is_entropy=rules.is_entropy,
+            is_random=rules.splitter == "random",
+            least_gain=max(asked, rounding) / weights.typical,
+        )
+        super().__init__(rules.params(sample, outputs, total), sample.data, custom_objective=True)
+
+    def fit(
+        self, response: F64x2, weight: F64, seed: int, leaf_values: LeafValues | None = None
+    ) -> F64x2:
+        """The new tree's predictions, (outputs, rows) like the response, until the next call.
+
+        Its splits minimise squared error, and its leaves are means unless `leaf_values` sets them.
+        """
+        leaf_fit = None if leaf_values is None else lambda team, *tree: leaf_values(*tree)
+        return self.fit_tree(response, weight, int(seed), leaf_fit)
+
+
+def leaf_sums(leaf: I32, leaves: int, values: F64) -> F64:
+    return np.bincount(leaf + 1, values, leaves + 1)[1:].astype(np.float64, copy=False)
+
+
+def leaf_ratios(leaf: I32, leaves: int, above: F64, below: F64) -> F64:
+    """Per leaf, one sum over another; 0 where that would overflow."""
+    top, bottom = leaf_sums(leaf, leaves, above), leaf_sums(leaf, leaves, below)
+    return np.divide(top, bottom, out=np.zeros(leaves), where=bottom > 1e-150)
+
+
+def leaf_means(response: F64x2, weight: F64) -> LeafValues:
+    """In full precision: the grower's own means are of responses rounded to float32."""
+    return lambda output, leaf, leaves: leaf_ratios(leaf, leaves, weight * response[output], weight)
+
+
+def spread_of(response: F64x2) -> float:
+    sizes = np.abs(response[response != 0])
+    return float(np.median(sizes)) if len(sizes) else 0.0
+
+
+def per_node(forest: Forest, per_tree: ArrayLike) -> F64:
+    return np.repeat(np.broadcast_to(per_tree, forest.trees), np.diff(forest.tree_start))
+
+
+def with_trees(model: Model, **changes: Any) -> Model:
+    return dataclasses.replace(model, forest=dataclasses.replace(model.forest, **changes))
+
+
+def first_rounds(model: Model, count: int) -> Model:
+    return dataclasses.replace(model, forest=model.forest.take_rounds(range(count)))
+
+
+def in_rounds_of(model: Model, outputs: int) -> Model:
+    """Trees that were fitted for each output in turn, as rounds of one tree per output."""
+    trees = np.arange(model.forest.trees + 1)
+    model = dataclasses.replace(model, intercept=np.zeros(outputs))
+    owners = (trees[:-1] % outputs).astype(np.int32)
+    return with_trees(model, round_start=trees[::outputs].copy(), tree_output=owners)

@@ -1,0 +1,49 @@
+"""LogitBoost (Friedman, Hastie and Tibshirani, 2000): Newton's method on the log loss."""
+
+from typing import ClassVar
+
+import numpy as np
+
+from hornbeam.ensemble.base import BoostedClassifier, Fitted, Random, as_log_odds, estimator
+from hornbeam.ensemble.learner import Learner, Sample, in_rounds_of, with_trees
+from hornbeam.ensemble.losses import chances
+from hornbeam.ensemble.parameters import real
+from hornbeam.ensemble.tree import new_seed
+from hornbeam.ensemble.weak import OfWeakRegressionTrees
+from hornbeam.params.setting import Kind
+
+_LEAST_VARIANCE = 2 * np.finfo(np.float64).eps
+
+
+@estimator
+class LogitBoostClassifier(BoostedClassifier, OfWeakRegressionTrees):
+    """A sum of regression stumps, each a weighted least-squares fit to the working response.
+
+    That response is kept within `max_response`, for which the paper suggests 2 to 4. With more
+    than two classes a round has a tree for each. It stops before `n_estimators` once every row is
+    certain of its own class.
+    """
+
+    learning_rate: float = 1.0
+    max_response: float = 4.0
+
+    _kinds: ClassVar[dict[str, Kind]] = {"max_response": real("(0, inf)")}
+
+    def _fit(self, sample: Sample, random: Random) -> Fitted:
+        y, total, limit = sample.indicators(), sample.weight.sum(), self.max_response
+        classes, log_odds = len(y), np.zeros_like(y)
+        # The paper also centres a round's trees on their mean, which changes no probability.
+        rate = self.learning_rate * (1 if classes == 1 else (classes - 1) / classes)
+        with Learner(sample, self._rules()) as learner:
+            for _ in range(self.n_estimators):
+                p = chances(log_odds)
+                if (np.abs(y - p) * sample.weight).max() < _LEAST_VARIANCE * sample.weight.max():
+                    break
+                variance = np.maximum(p * (1 - p), _LEAST_VARIANCE)
+                response = np.clip((y - p) / variance, -limit, limit)
+                for k in range(classes):
+                    weight = sample.weight * variance[k]
+                    weight *= total / weight.sum()
+                    log_odds[k] += rate * learner.fit(response[[k]], weight, new_seed(random))[0]
+        model = in_rounds_of(learner.model(), classes)
+        return as_log_odds(with_trees(model, value=rate * model.forest.value)), {}

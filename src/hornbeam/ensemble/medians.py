@@ -1,0 +1,52 @@
+"""Each row's weighted median of its trees' predictions, for sixteen rows at a time."""
+
+import numpy as np
+
+from hornbeam.runtime import simd
+from hornbeam.runtime.jit import task
+from hornbeam.runtime.spans import F64, F64x2
+from hornbeam.runtime.structs import Struct
+from hornbeam.runtime.team import hire, thread_count
+
+_BLOCK = 512
+
+
+class _Medians(Struct):
+    values: F64x2  # (trees, rows)
+    weight: F64  # (trees,)
+    half: float  # of the weight
+    medians: F64  # (rows,)
+
+
+def weighted_medians(values: F64x2, weight: F64, threads: int) -> F64:
+    """For each column, the least value that has at least half of the weight at or below it."""
+    medians, blocks = np.empty(values.shape[1]), -(-values.shape[1] // _BLOCK)
+    half = float(weight.cumsum()[-1]) / 2
+    state = _Medians(values=np.ascontiguousarray(values), weight=weight, half=half, medians=medians)
+    with hire(max(1, min(thread_count(threads), blocks))) as team:
+        team.run(_bisect, state, blocks)
+    return medians
+
+
+@task
+def _bisect(state: _Medians, block: int, thread: int) -> None:
+    """Halve the range that holds the median, and move its ends in to the nearest values."""
+    values, zeros = state.values, simd.splat(0.0, 16)
+    for at in range(block * _BLOCK, min((block + 1) * _BLOCK, values.shape[1]), 16):
+        low, high = zeros + np.inf, zeros - np.inf
+        for tree in range(len(values)):
+            value = simd.load_part(values[tree], at, 16)
+            low, high = simd.minimum(low, value), simd.maximum(high, value)
+        while simd.mask_bits(low < high):
+            middle = low * 0.5 + high * 0.5
+            middle = simd.select((middle < high) & (middle > low), middle, low)
+            mass, below, above = zeros, low, high
+            for tree in range(len(values)):
+                value = simd.load_part(values[tree], at, 16)
+                is_below = value <= middle
+                mass += simd.select(is_below, state.weight[tree], 0.0)
+                below = simd.select(is_below, simd.maximum(below, value), below)
+                above = simd.select(is_below, above, simd.minimum(above, value))
+            is_enough = mass >= state.half
+            low, high = simd.select(is_enough, low, above), simd.select(is_enough, below, high)
+        simd.store_part(state.medians, at, low)

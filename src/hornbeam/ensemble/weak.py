@@ -1,0 +1,128 @@
+"""What AdaBoost and its relatives share: a weak tree, and a weighted vote of such trees."""
+
+import dataclasses
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import sklearn.tree
+from numpy.typing import NDArray
+
+from hornbeam.ensemble.base import (
+    BoostedClassifier,
+    Ensemble,
+    Fitted,
+    Random,
+    as_log_odds,
+    estimator,
+)
+from hornbeam.ensemble.learner import Sample, TreeRules, first_rounds, per_node, with_trees
+from hornbeam.ensemble.parameters import check, only
+from hornbeam.ensemble.tree import (
+    DecisionTree,
+    DecisionTreeClassifier,
+    DecisionTreeRegressor,
+    Response,
+    new_seed,
+)
+from hornbeam.errors import DataError, ParameterError
+from hornbeam.native.serving import squeezed
+from hornbeam.runtime.spans import F64, F64x2
+
+_OF_WEAK_TREES = {
+    "ccp_alpha": only(0.0, because="weak trees are not pruned"),
+    "class_weight": only(None, because="boosting sets the weights: give sample_weight to fit"),
+    "categorical_features": only(None, "from_dtype", because="a frame's types say which they are"),
+}
+
+
+@estimator
+class OfWeakTrees(Ensemble):
+    estimator: Any = dataclasses.field(default=None, kw_only=False)
+    n_estimators: int = 50
+
+    _weak_tree: ClassVar[type[DecisionTree]] = DecisionTreeClassifier
+
+    def _rules(self) -> TreeRules:
+        """Those of `estimator`, which is only read: Hornbeam's tree or scikit-learn's."""
+        kind, given = self._weak_tree, self.estimator
+        if given is None:
+            given = kind(max_depth=1)
+        if not isinstance(given, kind | getattr(sklearn.tree, kind.__name__)):
+            raise ParameterError(
+                f"estimator of {type(self).__name__} must be None or a {kind.__name__}, because "
+                f"the model holds only trees; got {given!r}"
+            )
+        tree = kind(**{k: v for k, v in given.get_params().items() if hasattr(kind, k)})
+        tree._check_params()
+        check(tree.get_params(), _OF_WEAK_TREES, "estimator")
+        own = {name: getattr(self, name) for name in ("tree_method", "max_bin", "n_jobs")}
+        return TreeRules.of(tree, **{k: v for k, v in own.items() if v != getattr(Ensemble, k)})
+
+
+class Voters:
+    """Classification trees for one set of weights after another, and each one's say in the vote."""
+
+    def __init__(self, sample: Sample, rules: TreeRules, random: Random) -> None:
+        self._response, self._random = Response(sample, rules), random
+        self._learner = self._response.learner(sample, rules)
+        self._codes, self._total = sample.codes, sample.weight.sum()
+        self._says: list[float] = []
+        self._errors: list[float] = []
+
+    def __enter__(self) -> Self:
+        self._learner.__enter__()
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        self._learner.__exit__(*error)
+
+    def fit(self, weight: F64) -> tuple[NDArray[np.bool_], float]:
+        """Fit a tree. Returns which rows it gets wrong, and their share of the weight."""
+        weight = weight * (self._total / weight.sum())
+        shares = self._response.fit(self._learner, weight, new_seed(self._random))
+        is_wrong = _favourites(shares) != self._codes
+        return is_wrong, float((weight * is_wrong).sum() / self._total)
+
+    def admit(self, say: float, error: float) -> None:
+        """Give the latest tree its say. Only the last one fitted may be left without."""
+        self._says.append(say)
+        self._errors.append(error)
+
+    def vote(self) -> Fitted:
+        """Leaves that add up to scikit-learn's log odds for the vote."""
+        if not self._says:
+            raise DataError("the first tree is no better than chance, so there is nothing to boost")
+        model = first_rounds(self._response.model(self._learner.model()), len(self._says))
+        says, classes = np.array(self._says), model.outputs
+        chosen = _favourites(model.forest.value.T)[:, None]
+        if classes == 1:
+            votes = np.where(chosen, 2.0, -2.0)
+        else:
+            votes = np.where(chosen == np.arange(classes), 1, -1 / (classes - 1)) / (classes - 1)
+        model = with_trees(model, value=votes * per_node(model.forest, says / says.sum())[:, None])
+        return as_log_odds(model), {"estimator_weights_": says, "estimator_errors_": self._errors}
+
+
+def _favourites(shares: F64x2) -> NDArray[Any]:
+    return shares[0] > 0.5 if len(shares) == 1 else shares.argmax(axis=0)
+
+
+class VotingClassifier(BoostedClassifier, OfWeakTrees):
+    estimator_weights_: F64
+
+    def _tree_shares(self) -> F64:
+        return self.estimator_weights_
+
+    def _decisions(self, margin: F64x2) -> NDArray[np.float64]:
+        return squeezed(margin * max(1, margin.shape[1] - 1))
+
+
+class TwoClassVoter(VotingClassifier):
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        return tags
+
+
+class OfWeakRegressionTrees(OfWeakTrees):
+    _weak_tree = DecisionTreeRegressor
