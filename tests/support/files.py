@@ -108,6 +108,7 @@ FORMS = {
     "padded title": lambda rows: as_csv([["Sales", *_blank(rows)[1:]], _blank(rows), *rows]),
     "title of two lines": lambda rows: as_csv([["Sales\nby day"], *rows]),
     "blank rows": lambda rows: as_csv([[], *rows[:5], [], _blank(rows), ["  "], *rows[5:], []]),
+    "units": lambda rows: as_csv([rows[0], [*_blank(rows)[2:], "EUR", "EUR"], *rows[1:]]),
     "totals": lambda rows: as_csv([*rows, ["Total", *_blank(rows)[2:], "99999"], _blank(rows)]),
     "NA": _gaps("NA"),
     "question marks": _gaps("?"),

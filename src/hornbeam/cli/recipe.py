@@ -1,6 +1,7 @@
 """The settings that `hornbeam train` chooses when it is given none."""
 
 import dataclasses
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,6 +10,7 @@ from hornbeam.errors import ParameterError
 _HOLDOUT_SHARE, _MOST_HOLDOUT_ROWS, _FEWEST_ROWS_TO_SPLIT = 0.2, 20_000, 20
 _SHARE_WORTH_A_REFIT = 0.05
 _MOST_ROUNDS, _ROUNDS_UNWATCHED, _PATIENCE = 3000, 200, 50
+_RATES = ((10_000, 0.03), (100_000, 0.05), (500_000, 0.1), (math.inf, 0.2))  # under so many rows
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,7 +44,7 @@ def choose_recipe(
 
 def _parameters(rows: int, given: Mapping[str, Any]) -> dict[str, Any]:
     chosen: dict[str, Any] = {
-        "learning_rate": 0.03 if rows < 10_000 else 0.05 if rows < 100_000 else 0.1,
+        "learning_rate": next(rate for most, rate in _RATES if rows < most),
         "colsample_bynode": 0.5,
     }
     if "max_leaves" not in given:

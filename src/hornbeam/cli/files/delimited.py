@@ -25,6 +25,7 @@ _NO_SEPARATOR = "\x1f"
 MAX_LINE_BYTES = 8 << 20
 _TOP_LINES, _FEWEST_SNIFFED_LINES, _SNIFFED_BYTES = 100, 10, 1 << 18
 _MOST_TITLE_ROWS = 30
+_NUMBER, _WORD = "1.5", "text"  # stand for any cell of their kind
 _TOTAL = re.compile(r"(grand )?totals?:?")
 
 Row = tuple[int, list[str]]  # the line on which it starts, and its cells
@@ -175,7 +176,7 @@ class DelimitedSource(Source):
     def _stand_in(self, cell: str) -> str:
         if fold(cell) in GAPS_AMONG_NUMBERS or cell.strip() in self.options.missing:
             return ""
-        return "1.5" if is_number(cell) else "text"
+        return _NUMBER if is_number(cell) else _WORD
 
     def _read_header(self, rows: list[Row], is_named: bool) -> None:
         line, first = rows[0]
@@ -198,6 +199,23 @@ class DelimitedSource(Source):
                 )
         if self.has_header:
             self._skipped = rows[1][0] - 1 if len(rows) > 1 else line + "".join(first).count("\n")
+            if (
+                len(rows) > 3
+                and len(first) > 1
+                and self._holds_units(rows[1][1], [row for _, row in rows[2:12]])
+            ):
+                self.notes.append(f"Line {rows[1][0]} holds units, and is left out.")
+                self._skipped = rows[2][0] - 1
+
+    def _holds_units(self, row: list[str], below: list[list[str]]) -> bool:
+        """Whether a row has nothing but words that stand above numbers."""
+        kinds = [(at, kind) for at, kind in enumerate(map(self._stand_in, row)) if kind]
+        return bool(kinds) and all(
+            kind == _WORD
+            and {self._stand_in(other[at]) for other in below if at < len(other)} - {""}
+            == {_NUMBER}
+            for at, kind in kinds
+        )
 
     def _ends_with_totals(self, top: list[list[str]]) -> bool:
         with self._path.open("rb") as file:
