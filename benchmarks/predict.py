@@ -9,6 +9,7 @@ import argparse
 import functools
 import importlib.util
 import itertools
+import math
 import tempfile
 import time
 from collections.abc import Callable
@@ -145,14 +146,12 @@ def seconds_per_call(calls: Calls, repeats: int) -> dict[str, float]:
     """In the steady state, which `first_call` complements. Short calls go in runs of 10 ms."""
     counts = {}
     for name, call in calls.items():
-        call()
-        deadline = time.perf_counter() + 0.2
-        for _ in range(100):
-            if time.perf_counter() < deadline:
-                call()
-        start = time.perf_counter()
-        call()
-        counts[name] = max(1, int(0.01 / (time.perf_counter() - start)))
+        shortest, made = math.inf, 0
+        while made < 2 or (made < 100 and made * shortest < 0.2):
+            start = time.perf_counter()
+            call()
+            shortest, made = min(shortest, time.perf_counter() - start), made + 1
+        counts[name] = max(1, int(0.01 / shortest))
     runs = {
         name: lambda call=call, count=counts[name]: [call() is None for _ in range(count)]
         for name, call in calls.items()
