@@ -20,6 +20,8 @@ SHAPES = {
     "single leaves": {"depth": 0},
     "one feature": {"width": 1, "depth": 8, "split_chance": 1, "grid": None},
     "wide": {"width": 300, "depth": 8, "split_chance": 1},
+    "just past a crown": {"depth": 10, "max_leaves": 257},
+    "full and wide": {"width": 2000, "depth": 10, "split_chance": 1, "rounds": 2},
     "classes": {"outputs": 3, "parallel_trees": 2},
     "vector leaves": {"outputs": 3, "vector_leaves": True, "depth": 12, "max_leaves": 400},
     "categories": {"categories": {0: 5, 1: 255, 2: 256, 3: 3000}, "depth": 7},

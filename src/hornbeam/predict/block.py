@@ -37,6 +37,7 @@ class Block(Struct):
     first_row: Counter
     rows: Counter
     position: U8  # (BLOCK,) in the current crown
+    in_fringe: U8  # (BLOCK,) 1 if the row went right there
     ranks: U8x2  # (columns, BLOCK)
     codes: I32x2  # (categorical slots, BLOCK): 0 for missing, else the code + 1
     small_codes: U8x2  # their low bytes
@@ -46,6 +47,7 @@ class Block(Struct):
     def __init__(self, crowns: Crowns, outputs: int, is_sparse: bool) -> None:
         strips = 0 if is_sparse else BLOCK // STRIP if crowns.has_tails else 1
         super().__init__(
+            in_fringe=aligned(BLOCK, np.uint8),
             position=aligned(BLOCK, np.uint8),
             small_codes=aligned((len(crowns.columns.coded_slots), BLOCK), np.uint8),
             ranks=aligned((crowns.column_count, BLOCK), np.uint8),

@@ -10,6 +10,9 @@ number not yet given out:
 
 A position that does not split has a test that nothing passes. An exit that is not a leaf begins a
 *tail*, and has the value -0.0, which adds nothing to any float.
+
+A crown that has used every number gets one more level, its *fringe*, since nothing need follow from
+there: the rows that go right in it are marked, and their positions count from POSITIONS.
 """
 
 import numpy as np
@@ -24,6 +27,7 @@ from hornbeam.runtime.spans import F64, I32, I64, U8, Bools, I64x2, aligned
 from hornbeam.runtime.structs import Struct
 
 POSITIONS = 256
+FRINGE = 128  # splits at most, as in any level: a choice has seven bits
 # A level's tables, in this order. The top bit of a choice is its test's flip.
 CHOICE, LIMIT, NEXT, MASK = range(4)
 # What is known of a level: its count of positions, its tables, and its run of `choices`.
@@ -95,7 +99,8 @@ def _lay_out(forest: Forest, packed: Packed) -> _Layout:
         nodes = slice(*forest.tree_start[tree : tree + 2])
         covers = np.where(forest.feature[nodes] == LEAF, -np.inf, forest.cover[nodes])
         least_cover[tree] = np.partition(covers, 1 - POSITIONS)[1 - POSITIONS]
-    most = int(np.minimum(splits, POSITIONS - 1).sum())
+    most = int(np.minimum(splits, POSITIONS - 1 + FRINGE).sum())
+    padding = int(np.where(splits < POSITIONS, PADDING, POSITIONS + 1).sum())
     layout = _Layout(
         nodes=packed.nodes,
         cover=forest.cover,
@@ -106,7 +111,7 @@ def _lay_out(forest: Forest, packed: Packed) -> _Layout:
         size=np.empty(most, np.int64),
         first_level=np.zeros(forest.trees + 1, np.int64),
         exit_start=np.zeros(forest.trees + 1, np.int64),
-        exit=np.empty(most + PADDING * forest.trees, np.int32),
+        exit=np.empty(most + padding, np.int32),
     )
     _grow_crowns(layout)
     return layout
@@ -121,11 +126,14 @@ def _grow_crowns(layout: _Layout) -> None:
         exits = layout.exit[layout.exit_start[tree] :]
         exits[0] = root
         for depth in range(POSITIONS):
-            before, cover = size, 0.0
+            before, cover, is_fringe = size, 0.0, size == POSITIONS
             for position in range(before):
                 node = exits[position]
-                is_rare = layout.cover[node] < layout.least_cover[tree]
-                if nodes.feature[node] != LEAF and size < POSITIONS and not is_rare:
+                if is_fringe:
+                    fits = size < POSITIONS + FRINGE
+                else:
+                    fits = size < POSITIONS and not layout.cover[node] < layout.least_cover[tree]
+                if fits and nodes.feature[node] != LEAF:
                     layout.split[splits], layout.position[splits] = node, position
                     exits[position] = root + nodes.left[node]
                     exits[size] = exits[position] + 1
@@ -134,9 +142,10 @@ def _grow_crowns(layout: _Layout) -> None:
                 break
             layout.size[level], layout.first_split[level + 1] = before, splits
             level += 1
-            if depth >= _ALWAYS_WORTHWHILE and cover < _WORTHWHILE_SHARE * layout.cover[root]:
+            is_slight = cover < _WORTHWHILE_SHARE * layout.cover[root]
+            if is_fringe or (depth >= _ALWAYS_WORTHWHILE and is_slight):
                 break
-        while size % PADDING:
+        while size % (PADDING if size <= POSITIONS else POSITIONS):
             exits[size] = exits[0]
             size += 1
         layout.first_level[tree + 1] = level

@@ -10,6 +10,7 @@ from hornbeam.predict.block import BLOCK, IN_TABLE, SINGLES, STRIP, Batch, Block
 from hornbeam.predict.crowns import (
     CHOICE,
     FIRST_CHOICE,
+    FRINGE,
     LIMIT,
     MASK,
     NEXT,
@@ -105,20 +106,26 @@ def _descend(crowns: Crowns, tree: int, block: Block, row: int, has_sets: int) -
         limit = look_up(tables, start + LIMIT * stride, size, position)
         following = look_up(tables, start + NEXT * stride, size, position)
         position = simd.select(byte > limit, following, position)
+        if size == POSITIONS:
+            simd.store(block.in_fringe, row, simd.convert(byte > limit, np.uint8))
     simd.store(block.position, row, position)
 
 
 @helper(inline=True)
 def _add_exits(crowns: Crowns, tree: int, block: Block, count: int) -> None:
     nodes, start = crowns.packed.nodes, crowns.exit_start[tree]
-    size = crowns.exit_start[tree + 1] - start
+    size, table = crowns.exit_start[tree + 1] - start, crowns.exit_values
     for lane in range(nodes.value.shape[1]):
         margin, first = (
             block.margin[nodes.tree_output[tree] + lane],
             lane * len(crowns.exit) + start,
         )
         for row in range(0, count, WIDE_LANES):
-            values = look_up_wide(crowns.exit_values, first, size, block.position, row)
+            values = look_up_wide(table, first, min(size, POSITIONS), block.position, row)
+            if size > POSITIONS:
+                further = look_up_wide(table, first + POSITIONS, FRINGE, block.position, row)
+                in_fringe = simd.load(block.in_fringe, row, WIDE_LANES) != 0
+                values = simd.select(in_fringe, further, values)
             simd.store(margin, row, simd.load(margin, row, WIDE_LANES) + values)
 
 
@@ -150,12 +157,17 @@ def _follow_tails(batch: Batch, tree: int, thread: int, values_kept: int, has_se
     size = crowns.exit_start[tree + 1] - start
     for first in range(0, block.rows, 64):
         position = simd.load(block.position, first, 64)
-        bits = simd.mask_bits(look_up(crowns.is_tail, start, size, position) != 0)
+        is_tail = look_up(crowns.is_tail, start, min(size, POSITIONS), position)
+        if size > POSITIONS:
+            further = look_up(crowns.is_tail, start + POSITIONS, FRINGE, position)
+            is_tail = simd.select(simd.load(block.in_fringe, first, 64) != 0, further, is_tail)
+        bits = simd.mask_bits(is_tail != 0)
         if block.rows - first < 64:
             bits &= (1 << (block.rows - first)) - 1
         while bits:
             row = first + simd.trailing_zeros(bits)
-            rows[count], places[count] = row, 2 * crowns.exit[start + block.position[row]]
+            number = block.position[row] + (block.in_fringe[row] * POSITIONS & size - 1)
+            rows[count], places[count] = row, 2 * crowns.exit[start + number]
             count, bits = count + 1, bits & (bits - 1)
     _walk_tails(batch, block, rows[:count], places, values_kept, has_sets)
     nodes = crowns.packed.nodes
