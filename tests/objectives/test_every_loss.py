@@ -74,7 +74,6 @@ def test_derivatives_match_the_loss(case):
         if case.curvature:
             second = (high - 2 * middle + low) / step**2
             assert hessian[place] == pytest.approx(case.curvature * second, rel=1e-4, abs=3e-5)
-    assert (hessian == 1).all() or not objective_for(parse(case.params)).has_unit_hessian
 
 
 @cases(lambda case: case.loss)

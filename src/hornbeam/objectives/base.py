@@ -32,7 +32,6 @@ class Objective(abc.ABC):
     default_metric: str
     default_max_delta_step: ClassVar[float] = 0.0
     domain: ClassVar[Domain] = REAL
-    has_unit_hessian: bool = False  # every hessian is 1, before `row_weights`
     # Predictions from margins of shape (rows, outputs), which it may overwrite.
     transform: Link = IDENTITY
 

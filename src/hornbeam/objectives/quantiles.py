@@ -56,7 +56,7 @@ class _AtLevels(Pointwise):
 
 
 class Quantile(_AtLevels):
-    name, default_metric, has_unit_hessian = "reg:quantileerror", "quantile", True
+    name, default_metric = "reg:quantileerror", "quantile"
     solver = quantile_step
 
     def label_spread(self, lowest: F64, highest: F64) -> F64:

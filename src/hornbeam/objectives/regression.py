@@ -10,7 +10,6 @@ from hornbeam.objectives.base import LeafFit
 from hornbeam.objectives.leaves import LeafFitter, best_constants
 from hornbeam.objectives.pointwise import Pointwise, row_derivatives
 from hornbeam.objectives.solvers import root_step
-from hornbeam.params import Params
 from hornbeam.runtime.collective import Collective
 from hornbeam.runtime.mathematics import log1p
 from hornbeam.runtime.simd import maximum, sqrt
@@ -23,10 +22,6 @@ from hornbeam.runtime.vectors import Vector
 class SquaredError(Pointwise):
     name, default_metric, weighs_positives = "reg:squarederror", "rmse", True
 
-    def __init__(self, params: Params) -> None:
-        super().__init__(params)
-        self.has_unit_hessian = params.scale_pos_weight == 1
-
     @staticmethod
     @row_derivatives
     def derivatives(margin: Vector, label: Vector, settings: F64) -> tuple[Vector, Vector]:
@@ -36,7 +31,7 @@ class SquaredError(Pointwise):
 class PseudoHuber(Pointwise):
     """Its true curvature vanishes a few slopes from the label, so its leaves are fitted."""
 
-    name, default_metric, has_unit_hessian = "reg:pseudohubererror", "mphe", True
+    name, default_metric = "reg:pseudohubererror", "mphe"
 
     def settings(self) -> ArrayLike:
         return [1 / self.params.huber_slope]
@@ -70,7 +65,7 @@ class SquaredLogError(Pointwise):
     """Its true curvature falls with the square of the label. So trees are grown on the
     derivatives by log(1 + margin), which have no scale, and their leaves are fitted."""
 
-    name, default_metric, has_unit_hessian = "reg:squaredlogerror", "rmsle", True
+    name, default_metric = "reg:squaredlogerror", "rmsle"
     domain = ABOVE_MINUS_ONE
 
     def label_spread(self, lowest: F64, highest: F64) -> F64:
