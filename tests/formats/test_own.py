@@ -22,7 +22,7 @@ LOSSLESS = ("hornbeam", "json", "ubj")
 
 
 def full_model(**options):
-    """No field is left at its default."""
+    """No field is left at its default, but `derived`, which only one format holds."""
     columns = {
         1: Column("category", ("é", "", 'a"\\', "漢", "x\ny")),
         2: Column("datetime"),
@@ -56,7 +56,7 @@ def full_model(**options):
 def test_the_full_model_sets_every_field():
     model = full_model()
     for field in dataclasses.fields(Model):
-        if field.default is not dataclasses.MISSING:
+        if field.default is not dataclasses.MISSING and field.name != "derived":
             assert getattr(model, field.name) != field.default, field.name
 
 

@@ -92,7 +92,9 @@ def assert_close(ours, theirs):
 def assert_same_model(found, wanted):
     """Every field of the model and its forest, bit for bit."""
     assert repr(found.schema.to_json()) == repr(wanted.schema.to_json())
-    for owner, other in ((found, wanted), (found.forest, wanted.forest)):
+    assert (found.derived is None) == (wanted.derived is None)
+    derived = [(found.derived, wanted.derived)] if wanted.derived else []
+    for owner, other in ((found, wanted), (found.forest, wanted.forest), *derived):
         for field in dataclasses.fields(other):
             mine, theirs = getattr(owner, field.name), getattr(other, field.name)
             if isinstance(theirs, np.ndarray):
@@ -100,5 +102,5 @@ def assert_same_model(found, wanted):
                 assert mine.tobytes() == theirs.tobytes(), field.name
             elif field.name in ("classes", "history", "best_score"):
                 assert repr(mine) == repr(theirs), field.name
-            elif field.name != "forest":
+            elif field.name not in ("forest", "derived"):
                 assert mine == theirs, field.name

@@ -64,6 +64,11 @@ class DenseTable(Struct):
         """The one array behind every column, if there is one. Markers are still in it."""
         return self._source if isinstance(self._source, np.ndarray) else None
 
+    def column(self, feature: int) -> NDArray[Any]:
+        """As it is stored, with its markers."""
+        source = self._source
+        return source[:, feature] if isinstance(source, np.ndarray) else source[feature]
+
     def take(self, rows: NDArray[np.integer[Any]] | slice) -> "DenseTable":
         source = self._source
         part = source[rows] if isinstance(source, np.ndarray) else [c[rows] for c in source]

@@ -16,10 +16,17 @@ def importance(model: Model, kind: str, rounds: range | None = None) -> NDArray[
         raise ParameterError(f"importance_type must be one of {', '.join(KINDS)}, not {kind!r}")
     forest = model.forest.take_rounds(model.default_rounds if rounds is None else rounds)
     splits = forest.feature != LEAF
-    features, width = forest.feature[splits], model.schema.width
-    counts = np.bincount(features, minlength=width).astype(np.float64)
+    features = forest.feature[splits]
+    counts = _per_column(model, features, None)
     if kind == "weight":
         return counts
     amounts = forest.gain if kind.endswith("gain") else forest.cover
-    totals = np.bincount(features, amounts[splits], width).astype(np.float64)
-    return totals if kind.startswith("total") else totals / np.maximum(counts, 1)
+    totals = _per_column(model, features, amounts[splits])
+    return totals if kind.startswith("total") else totals / np.where(counts > 0, counts, 1)
+
+
+def _per_column(
+    model: Model, features: NDArray[np.int32], amounts: NDArray[np.float64] | None
+) -> NDArray[np.float64]:
+    sums = np.bincount(features, amounts, model.expanded.schema.width).astype(np.float64)
+    return sums if model.derived is None else model.derived.credit(sums, model.schema.width)

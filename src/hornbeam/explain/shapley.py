@@ -56,6 +56,13 @@ class Explainer:
     margin. `base_margin` is (outputs, rows), and replaces the intercept.
     """
 
+    def __new__(cls, model: Model) -> "Explainer":
+        if model.derived is None:
+            return super().__new__(cls)
+        from hornbeam.explain.derived import DerivedExplainer
+
+        return super().__new__(DerivedExplainer)
+
     def __init__(self, model: Model) -> None:
         self.model = model
         self._lock = threading.Lock()

@@ -77,6 +77,11 @@ def from_bytes(buffer: bytes | bytearray | memoryview) -> Model:
 def _write(model: Model, format: str) -> list[Any]:
     if format == "hornbeam":
         return [own.write(model)]
+    if model.derived is not None:
+        raise ModelError(
+            f"a *.{format} file cannot hold this model's derived features (target statistics or "
+            "calendar parts): save it as *.hornbeam, or train without them"
+        )
     if format == "onnx":
         return [_module("onnx").write(model)]
     with np.errstate(all="ignore"):

@@ -27,7 +27,7 @@ class _Node(NamedTuple):
 
 
 def _trees(model: Model) -> Iterator[list[_Node]]:
-    forest, schema = model.forest, model.schema
+    forest, schema = model.forest, model.expanded.schema
     thresholds = readable(forest.threshold)
     per_node = (forest.feature, thresholds, forest.left, forest.default_left, forest.value)
     for root, stop in zip(forest.tree_start[:-1], forest.tree_start[1:], strict=True):
@@ -229,4 +229,4 @@ def shap_dict(model: Model) -> dict[str, Any]:
 
 def _reads_more_than_numbers(model: Model) -> bool:
     used = model.schema.columns.keys() & set(np.unique(model.forest.feature).tolist())
-    return bool(used)
+    return bool(used) or model.derived is not None

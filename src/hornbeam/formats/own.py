@@ -16,19 +16,27 @@ from hornbeam.data.values import value_from_json, value_to_json
 from hornbeam.formats import container
 from hornbeam.model import Forest, Model
 from hornbeam.model.checks import check_model
+from hornbeam.model.derived import DERIVED_ARRAYS, Derived
 from hornbeam.model.forest import ARRAY_TYPES
 from hornbeam.params import SETTINGS, Params, parse
 
-KNOWN_PARTS: frozenset[str] = frozenset()
+KNOWN_PARTS: frozenset[str] = frozenset({"derived"})
 
 
 def write(model: Model) -> bytes:
-    return container.pack(describe(model), arrays_of(model.forest))
+    arrays = dict(arrays_of(model.forest))
+    if model.derived is not None:
+        arrays |= {f"derived {name}": getattr(model.derived, name) for name in DERIVED_ARRAYS}
+    return container.pack(describe(model), arrays)
 
 
 def read(data: bytes) -> Model:
     header, arrays = container.unpack(data)
-    return check_model(restore(header, forest_from(arrays)))
+    model = restore(header, forest_from(arrays))
+    if "derived" in header["requires"]:
+        derived = Derived(**{name: arrays[f"derived {name}"] for name in DERIVED_ARRAYS})
+        model = dataclasses.replace(model, derived=derived)
+    return check_model(model)
 
 
 def arrays_of(forest: Forest) -> container.Arrays:
@@ -42,7 +50,7 @@ def forest_from(arrays: container.Arrays) -> Forest:
 def describe(model: Model) -> dict[str, Any]:
     """Everything but the trees, as JSON's values."""
     return {
-        "requires": [],
+        "requires": [] if model.derived is None else ["derived"],
         "schema": model.schema.to_json(),
         "intercept": model.intercept.tolist(),
         "params": _params_to_json(model.params),

@@ -134,11 +134,8 @@ def resolve(
         weights.typical * hessian_unit,
         max_step or np.inf,
         max(criterion.least_gain * weights.typical * min(1.0, label_range) ** 2, 1e-300),
-        _directions(params, schema),
-        [
-            sorted({_index_of(feature, schema, "interaction_constraints") for feature in group})
-            for group in params.interaction_constraints
-        ],
+        directions_of(params, schema),
+        groups_of(params, schema),
     )
 
 
@@ -169,7 +166,14 @@ def _index_of(feature: str | int, schema: Schema, parameter: str) -> int:
     return names.index(feature)
 
 
-def _directions(params: Params, schema: Schema) -> I64:
+def groups_of(params: Params, schema: Schema) -> list[list[int]]:
+    return [
+        sorted({_index_of(feature, schema, "interaction_constraints") for feature in group})
+        for group in params.interaction_constraints
+    ]
+
+
+def directions_of(params: Params, schema: Schema) -> I64:
     given, directions = params.monotone_constraints, np.zeros(schema.width, np.int64)
     for feature, direction in given.items() if isinstance(given, Mapping) else enumerate(given):
         index = _index_of(feature, schema, "monotone_constraints")

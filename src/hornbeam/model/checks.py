@@ -6,13 +6,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hornbeam.data.limits import MAX_CATEGORIES, MAX_FEATURES
-from hornbeam.data.schema import Schema
+from hornbeam.data.schema import NUMBER, Schema
 from hornbeam.errors import ModelError
+from hornbeam.model.derived import CALENDAR_PARTS, DERIVED_ARRAYS, GROUP_SIZE, NO_COLUMN, Derived
 from hornbeam.model.forest import ARRAY_TYPES, LEAF, Forest
 from hornbeam.model.model import Model
 from hornbeam.params.declared import MAX_CLASSES, MAX_DEPTH
 
 MAX_NODES = 2**28
+MAX_CELLS = 2**31 - 1
 MAX_OUTPUTS = MAX_CLASSES
 
 _PER_NODE = ("feature", "threshold", "left", "default_left", "gain", "cover", "value")
@@ -44,7 +46,9 @@ def check_model(model: Model) -> Model:
     check_shapes(forest)
     _check_links(forest)
     _check_values(forest, model.outputs)
-    _check_features(forest, model.schema)
+    if model.derived is not None:
+        _check_derived(model.derived, model.schema)
+    _check_features(forest, model.expanded.schema)
     best, classes = model.best_round, model.classes
     require(
         best is None or (isinstance(best, int) and 0 <= best < forest.rounds),
@@ -74,6 +78,36 @@ def _check_schema(schema: Schema) -> None:
     for feature, column in schema.columns.items():
         within_limit(len(column.categories), MAX_CATEGORIES, "categories in one feature")
         require(0 <= feature < schema.width, f"it describes feature {feature} of {schema.width}")
+
+
+def _check_derived(derived: Derived, schema: Schema) -> None:
+    for name, (dtype, axes) in DERIVED_ARRAYS.items():
+        array = getattr(derived, name)
+        require(
+            array.dtype == dtype and array.ndim == axes and array.flags.c_contiguous,
+            f"the derived array {name!r} has the wrong type or shape",
+        )
+    groups, calendar, cells = derived.groups, derived.calendar, len(derived.keys)
+    require(
+        (groups.shape[1], calendar.shape[1]) == (GROUP_SIZE, 2)
+        and derived.statistics.shape == (cells, 1 + len(derived.targets)),
+        "its derived arrays do not fit each other",
+    )
+    require(within_limit(derived.width, MAX_FEATURES, "features"), "its trees have no features")
+    check_runs(derived.cell_start, len(groups), within_limit(cells, MAX_CELLS, "cells"), 1, "cells")
+    require(np.isfinite(derived.statistics).all(), "a target statistic is not finite")
+    require(in_range(derived.targets, 0, 2**31), "a target statistic is of no label")
+    require(
+        in_range(derived.kept, 0, schema.width) and (np.diff(derived.kept) > 0).all(),
+        "the columns that its trees use are out of range or out of order",
+    )
+    grouped = {*groups[:, 0].tolist(), *groups[groups != NO_COLUMN].tolist()}
+    require(all(map(schema.is_categorical, grouped)), "it has statistics of what is no category")
+    require(
+        all(schema.columns.get(at, NUMBER).kind == "datetime" for at in calendar[:, 0].tolist())
+        and in_range(calendar[:, 1], 0, len(CALENDAR_PARTS)),
+        "a calendar part is unknown, or of what is no date",
+    )
 
 
 def check_shapes(forest: Forest) -> None:

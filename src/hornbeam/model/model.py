@@ -1,6 +1,7 @@
 """Everything that affects a prediction, and the record of how it was trained."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hornbeam.data.schema import Schema
+from hornbeam.model.derived import Derived
 from hornbeam.model.forest import Forest
 from hornbeam.params import Params
 
@@ -28,6 +30,18 @@ class Model:
     history: Mapping[str, Mapping[str, list[float]]] = dataclasses.field(default_factory=dict)
     # Features with a split between training values that float32 cannot tell apart.
     finer_than_float32: tuple[int, ...] = ()
+    derived: Derived | None = None  # if given, the trees' features are not the schema's columns
+
+    @functools.cached_property
+    def _over_derived(self) -> "Model":
+        assert self.derived is not None
+        schema = self.derived.schema(self.schema, self.classes)
+        return dataclasses.replace(self, schema=schema, derived=None)
+
+    @property
+    def expanded(self) -> "Model":
+        """The model whose schema lists the features that the trees split on."""
+        return self if self.derived is None else self._over_derived
 
     @property
     def outputs(self) -> int:

@@ -292,6 +292,8 @@ class Booster(BoosterState):
         index = feature_of(feature, model.schema)
         if model.schema.is_categorical(index):
             raise DataError(f"{feature!r} is categorical, so it has no split values")
+        if model.derived is not None:  # only categorical columns are ever left out
+            index = model.derived.kept.tolist().index(index)
         values = readable(model.forest.threshold[model.forest.feature == index])
         values = values[np.isfinite(values)]
         distinct = len(np.unique(values))

@@ -119,6 +119,15 @@ class Params:
         "A tree per output, or one tree with vector leaves.",
     )
 
+    # Derived features
+    target_statistics: bool = setting(
+        False, FLAG, "Give the trees each category's count and ordered mean of the label."
+    )
+    category_pairs: int = setting(
+        0, integer(0), "The same for at most this many combinations of categorical columns."
+    )
+    calendar_parts: bool = setting(False, FLAG, "Give the trees dates' month, day and hour.")
+
     # Sampling
     seed: int = setting(0, integer(), "Seed of every random draw.", "random_state")
     subsample: float = setting(1.0, _FRACTION, "Share of the rows that each tree sees.")

@@ -8,6 +8,7 @@ from hornbeam.params.parsing import SETTINGS, WITHOUT_EFFECT
 _SECTIONS = {
     "objective": "The loss",
     "learning_rate": "The trees",
+    "target_statistics": "Derived features",
     "seed": "Sampling",
     "nthread": "Running",
 }

@@ -26,6 +26,13 @@ _FEW_TREES, _CALLS_TO_REPAY = 4, 8
 class Predictor:
     """Cheap to make and safe to share between threads. `rounds=None` is the model's default."""
 
+    def __new__(cls, model: Model) -> "Predictor":
+        if model.derived is None:
+            return super().__new__(cls)
+        from hornbeam.predict.derived import DerivedPredictor
+
+        return super().__new__(DerivedPredictor)
+
     def __init__(self, model: Model) -> None:
         self.model = model
         self._row_shape = (model.schema.width,)

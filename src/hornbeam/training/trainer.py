@@ -24,6 +24,7 @@ from hornbeam.runtime.team import Team, hire, thread_count
 from hornbeam.training import dropout
 from hornbeam.training.approx import Recutter, fine_bins
 from hornbeam.training.dataset import Dataset
+from hornbeam.training.derived.derivation import Derivation
 from hornbeam.training.resolution import finer_than_float32
 from hornbeam.training.sampling import RowSampler, samples_rows
 
@@ -67,11 +68,13 @@ class Trainer:
         for name, dataset in [("the training data", data), *((repr(n), d) for n, d in evals)]:
             if collective.sum(np.array([dataset.targets.rows]))[0] == 0:
                 raise DataError(f"{name} has no rows")
-        cells = data.targets.rows * data.schema.width
+        self._adopt_objective(params)
+        self._derivation = Derivation(params, data, evals, start, collective)
+        self._data, self._evals = self._derivation.data, self._derivation.evals
+        cells = data.targets.rows * self._data.schema.width
         self._threads = min(thread_count(params.nthread), cells // _CELLS_PER_THREAD + 1)
         self._hires: list[hire] = []
         with hire(self._threads) as team:
-            self._adopt_objective(params)
             self._begin(team)
             self._configure(team)
 
@@ -144,7 +147,7 @@ class Trainer:
             targets.weight if self._is_custom else objective.row_weights(targets, collective)
         )
         settings = resolve(
-            params,
+            self._derivation.params(params),
             self.criterion,
             self._data.schema,
             self.outputs,
@@ -325,4 +328,5 @@ class Trainer:
         is_hist = self.params.tree_method in ("auto", "hist")
         too_fine |= finer_than_float32(forest, self._training.binned.cuts, is_hist)
         schema, features = self._data.schema, tuple(sorted(too_fine))
-        return Model(schema, forest, self._intercept, self.params, finer_than_float32=features)
+        model = Model(schema, forest, self._intercept, self.params, finer_than_float32=features)
+        return self._derivation.model(model)

@@ -241,7 +241,12 @@ def plot_tree(
     tree = _which_tree(model, tree_idx, num_trees)
     if rankdir not in (None, "TB", "BT", "LR", "RL"):
         raise ParameterError(f"rankdir must be TB, BT, LR or RL, not {rankdir!r}")
-    words = _Describer(model, tree, feature_names(model.schema, fmap), bool(with_stats))
+    names = feature_names(model.schema, fmap)
+    if model.derived is not None:
+        named = dataclasses.replace(model.schema, names=tuple(names))
+        model = dataclasses.replace(model, schema=named).expanded
+        names = feature_names(model.schema, "")
+    words = _Describer(model, tree, names, bool(with_stats))
     depth = words.depth_to_show() if max_depth is None else count_of(max_depth, "max_depth", 0)
     root = words.box(0, 0, min(depth, 200))
     ends = sum(not box.children for box in root.walk())

@@ -1,0 +1,155 @@
+"""Turns a model's columns into the features that its trees split on."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from hornbeam.data.calendar import calendar_part
+from hornbeam.data.cells import EMPTY, key_with, slot_of, slots_for
+from hornbeam.data.schema import Schema
+from hornbeam.data.table import DenseTable, Table, read_column
+from hornbeam.errors import DataError
+from hornbeam.model.derived import NO_COLUMN, Derived
+from hornbeam.model.forest import starts_of
+from hornbeam.runtime.jit import brief_kernel, helper, kernel, task
+from hornbeam.runtime.spans import F32, F64, I32, I64, F32x2, I32x2, scratch
+from hornbeam.runtime.structs import Struct
+from hornbeam.runtime.team import hire, thread_count
+
+_BLOCK = 1024  # rows
+_VALUES_PER_THREAD = 20_000
+_BATCH_VALUES = 1 << 22  # which bounds the memory that derived values take
+
+
+class Deriver(Struct):
+    """`Derived`, with a hash table of each group's cells."""
+
+    kept: I32
+    groups: I32x2
+    keys: I64
+    statistics: F32x2
+    slot_start: I64
+    slots: I32
+    calendar: I32x2
+    offsets: F64  # per calendar part
+
+    def __init__(self, derived: Derived, schema: Schema) -> None:
+        self._derived, self._columns = derived, schema.width
+        slot_start = starts_of(np.array(list(map(slots_for, np.diff(derived.cell_start))), int))
+        super().__init__(
+            kept=derived.kept,
+            groups=derived.groups,
+            keys=derived.keys,
+            statistics=derived.statistics,
+            slot_start=slot_start,
+            slots=np.full(slot_start[-1], EMPTY, np.int32),
+            calendar=derived.calendar,
+            offsets=np.array([schema.columns[at].offset for at in derived.calendar[:, 0]], float),
+        )
+        _index(self, derived.cell_start)
+
+    def values(self, table: DenseTable, threads: int) -> F32x2:
+        """(derived features, rows)"""
+        values = np.empty((self._derived.width - len(self.kept), table.rows), np.float32)
+        items = (len(self.groups) + len(self.calendar)) * -(-table.rows // _BLOCK)
+        with hire(min(thread_count(threads), 1 + values.size // _VALUES_PER_THREAD)) as team:
+            team.run(_derive_block, _Job(deriver=self, table=table, values=values), items)
+        return values
+
+    def table(self, table: Table, threads: int) -> DenseTable:
+        """The trees' features."""
+        self._check(table)
+        dense = table if isinstance(table, DenseTable) else DenseTable(table.to_numpy())
+        return beside(dense, self.kept, self.values(dense, threads))
+
+    def batches(
+        self, table: Table, threads: int, per_row: int = 0
+    ) -> Iterator[tuple[slice, DenseTable]]:
+        """`table`, some rows at a time, for a caller that makes `per_row` values of each."""
+        self._check(table)
+        step = max(1, _BATCH_VALUES // max(per_row, self._derived.width))
+        for first in range(0, max(table.rows, 1), step):
+            rows = slice(first, first + step)
+            yield rows, self.table(table if table.rows <= step else table.take(rows), threads)
+
+    def row(self, row: F64) -> F64:
+        if row.shape != (self._columns,):
+            raise DataError(f"the model has {self._columns} features, the data {row.size}")
+        features = np.empty(self._derived.width)
+        _derive_row.unchecked(self, np.ascontiguousarray(row, np.float64), features)
+        return features
+
+    def _check(self, table: Table) -> None:
+        if table.width != self._columns:
+            raise DataError(f"the model has {self._columns} features, the data {table.width}")
+
+
+def beside(table: DenseTable, kept: I32, values: F32x2) -> DenseTable:
+    """The kept columns and then the derived values, with no copy of either."""
+    markers = np.concatenate([table.marker[kept], np.full(len(values), np.nan)])
+    return DenseTable([*map(table.column, kept.tolist()), *values], markers)
+
+
+class _Job(Struct):
+    deriver: Deriver
+    table: DenseTable
+    values: F32x2
+
+
+@helper
+def _slots_of(deriver: Deriver, group: int) -> I32:
+    return deriver.slots[deriver.slot_start[group] : deriver.slot_start[group + 1]]
+
+
+@kernel
+def _index(deriver: Deriver, cell_start: I64) -> None:
+    for group in range(len(deriver.groups)):
+        slots = _slots_of(deriver, group)
+        for cell in range(cell_start[group], cell_start[group + 1]):
+            slots[slot_of(slots, deriver.keys, deriver.keys[cell])] = cell
+
+
+@task
+def _derive_block(job: _Job, item: int, thread: int) -> None:
+    """One group or calendar part, for one block of rows."""
+    deriver, blocks = job.deriver, (job.table.rows + _BLOCK - 1) // _BLOCK
+    group, first = item // blocks, item % blocks * _BLOCK
+    rows = min(_BLOCK, job.table.rows - first)
+    read, each = scratch(_BLOCK, np.float64)[:rows], deriver.statistics.shape[1]
+    if group >= len(deriver.groups):
+        part = group - len(deriver.groups)
+        out: F32 = job.values[len(deriver.groups) * each + part][first:]
+        read_column(job.table, deriver.calendar[part, 0], first, read)
+        for row in range(rows):
+            out[row] = calendar_part(read[row], deriver.offsets[part], deriver.calendar[part, 1])
+        return
+    keys, slots = scratch(_BLOCK, np.int64), _slots_of(deriver, group)
+    for place in range(deriver.groups.shape[1]):
+        if deriver.groups[group, place] != NO_COLUMN:
+            read_column(job.table, deriver.groups[group, place], first, read)
+            for row in range(rows):
+                keys[row] = key_with(keys[row] if place else 0, read[row])
+    for row in range(rows):
+        cell = slots[slot_of(slots, deriver.keys, keys[row])]
+        for which in range(each):
+            value = 0.0 if cell == EMPTY else deriver.statistics[cell, which]
+            job.values[group * each + which, first + row] = value
+
+
+@brief_kernel
+def _derive_row(deriver: Deriver, row: F64, features: F64) -> None:
+    at = len(deriver.kept)
+    for place in range(at):
+        features[place] = row[deriver.kept[place]]
+    for group in range(len(deriver.groups)):
+        key, slots = 0, _slots_of(deriver, group)
+        for place in range(deriver.groups.shape[1]):
+            if deriver.groups[group, place] != NO_COLUMN:
+                key = key_with(key, row[deriver.groups[group, place]])
+        cell = slots[slot_of(slots, deriver.keys, key)]
+        for which in range(deriver.statistics.shape[1]):
+            features[at] = 0.0 if cell == EMPTY else deriver.statistics[cell, which]
+            at += 1
+    for part in range(len(deriver.calendar)):
+        seconds, kind = row[deriver.calendar[part, 0]], deriver.calendar[part, 1]
+        features[at + part] = np.float32(calendar_part(seconds, deriver.offsets[part], kind))

@@ -1,0 +1,1 @@
+"""Derived features: choosing them, and working them out for training rows without leakage."""

@@ -1,0 +1,261 @@
+"""What a trainer grows its trees on, when the parameters or its first model ask for more than
+the columns as they are."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+
+from hornbeam.data.schema import Schema
+from hornbeam.data.table import DenseTable
+from hornbeam.data.targets import Targets
+from hornbeam.errors import ParameterError
+from hornbeam.grow.settings import Weights, directions_of, groups_of
+from hornbeam.model import Model
+from hornbeam.model.derived import CALENDAR_PARTS, GROUP_SIZE, NO_COLUMN, Derived
+from hornbeam.model.forest import starts_of
+from hornbeam.params import Params
+from hornbeam.predict.deriving import Deriver, beside
+from hornbeam.runtime.collective import Collective
+from hornbeam.runtime.hashing import key_of
+from hornbeam.runtime.spans import F64, I32, F32x2, F64x2
+from hornbeam.runtime.team import Team, hire, thread_count
+from hornbeam.training.dataset import Dataset
+from hornbeam.training.derived.ordered import Group, Shuffled, marks_of
+from hornbeam.training.derived.pairs import choose_pairs
+
+Evals = Sequence[tuple[str, Dataset]]
+
+FEWEST_CATEGORIES = 3  # with fewer, one split says all that statistics could
+MOST_CATEGORIES_KEPT = 32  # with more, the trees see a column only through its statistics
+MOST_TARGETS = 8
+_ROWS_PER_THREAD = 4096
+_FOR_ORDER = -3
+
+
+class Derivation:
+    """`data` and `evals` hold the trees' features. With nothing to derive they are as given."""
+
+    def __init__(
+        self,
+        params: Params,
+        data: Dataset,
+        evals: Evals,
+        start: Model | None,
+        collective: Collective,
+    ) -> None:
+        self.data, self.evals = data, list(evals)
+        self._columns, self._params = data.schema, params
+        self._derived = None if start is None else start.derived
+        if self._derived is None and not any(_sources(params, data.schema)):
+            return
+        table = _whole_table(data, evals, collective)
+        Weights.of(data.targets.weight, table.rows, collective)  # refuses weights of only zeros
+        threads = min(thread_count(params.nthread), 1 + table.rows // _ROWS_PER_THREAD)
+        with hire(threads) as team:
+            if self._derived is None:
+                derived, values = _begin(params, data, table, start is not None, team)
+            else:
+                derived, values = self._derived, _go_on(params, data, table, self._derived, team)
+        if not len(values):
+            return
+        self._derived, schema = derived, derived.schema(data.schema)
+        self.data = Dataset(schema, beside(table, derived.kept, values), data.targets)
+        if evals:  # scored as they would be predicted, even if one is the training data
+            deriver = Deriver(derived, data.schema)
+            self.evals = [
+                (name, Dataset(schema, deriver.table(each.table, threads), each.targets, self.data))
+                for name, each in evals
+            ]
+
+    def params(self, params: Params) -> Params:
+        """With the settings that name columns turned into settings for the trees' features."""
+        if _asked(params) != _asked(self._params):
+            raise ParameterError(
+                "target_statistics, category_pairs and calendar_parts cannot change between rounds"
+            )
+        if self._derived is None:
+            return params
+        sources, kept = self._derived.sources, self._derived.kept
+        directions, groups = directions_of(params, self._columns), groups_of(params, self._columns)
+        if groups:
+            named = {column for group in groups for column in group}
+            groups += [[column] for column in range(self._columns.width) if column not in named]
+        allowed = (
+            tuple(at for at, source in enumerate(sources) if group.issuperset(source))
+            for group in map(set, groups)
+        )
+        weights = _feature_weights(params, self._columns)
+        return dataclasses.replace(
+            params,
+            monotone_constraints=tuple(directions[kept].tolist()),
+            interaction_constraints=tuple(filter(None, allowed)),
+            feature_weights=weights and tuple(min(weights[c] for c in of) for of in sources),
+        )
+
+    def model(self, of_trees: Model) -> Model:
+        """The model that takes the columns."""
+        if self._derived is None:
+            return of_trees
+        return dataclasses.replace(
+            of_trees, schema=self._columns, derived=self._derived, finer_than_float32=()
+        )
+
+
+def _asked(params: Params) -> tuple[bool, int, bool]:
+    return params.target_statistics, params.category_pairs, params.calendar_parts
+
+
+def _feature_weights(params: Params, schema: Schema) -> tuple[float, ...] | None:
+    weights = params.feature_weights
+    if weights is not None and len(weights) != schema.width:
+        raise ParameterError(
+            f"feature_weights has {len(weights)} values for {schema.width} features"
+        )
+    return weights
+
+
+def _sources(params: Params, schema: Schema) -> tuple[list[int], list[int], list[int]]:
+    """The columns to take statistics of, to try in pairs, and to take calendar parts of."""
+    if not any(_asked(params)):
+        return [], [], []
+    counts, directions = schema.category_counts(), directions_of(params, schema)
+    singles = np.flatnonzero(counts >= FEWEST_CATEGORIES).tolist()
+    paired = np.flatnonzero(counts >= 2).tolist()
+    dates = [at for at, column in sorted(schema.columns.items()) if column.kind == "datetime"]
+    return (
+        singles if params.target_statistics else [],
+        paired if params.category_pairs and len(paired) > 1 else [],
+        # Parts of a date go round, so they would break a constraint on it.
+        [column for column in dates if params.calendar_parts and not directions[column]],
+    )
+
+
+def _whole_table(data: Dataset, evals: Evals, collective: Collective) -> DenseTable:
+    asked = "derived features (target_statistics, category_pairs, calendar_parts)"
+    if collective.size > 1 or not (data.is_whole and all(each.is_whole for _, each in evals)):
+        raise ParameterError(f"{asked} need all rows in memory on one machine")
+    if not isinstance(data.table, DenseTable):
+        raise ParameterError(f"{asked} are dense, so they need a frame or a dense array")
+    return data.table
+
+
+def _weights(targets: Targets) -> F64:
+    return np.ones(targets.rows) if targets.weight is None else targets.weight
+
+
+def _has_classes(params: Params) -> bool:
+    return params.objective.startswith("multi:") or params.num_class > 1
+
+
+def _choose_targets(params: Params, targets: Targets) -> I32:
+    """The heaviest classes, or the first labels."""
+    if targets.label is None:
+        return np.zeros(0, np.int32)
+    if not _has_classes(params):
+        return np.arange(min(len(targets.label), MOST_TARGETS), dtype=np.int32)
+    classes, codes = np.unique(targets.label[0], return_inverse=True)
+    heaviest = np.argsort(-np.bincount(codes, targets.weight), kind="stable")[:MOST_TARGETS]
+    chosen = classes[1:] if len(classes) == 2 else classes[np.sort(heaviest)]
+    return np.clip(chosen, 0, params.num_class or np.iinfo(np.int32).max).astype(np.int32)
+
+
+def _labels(params: Params, targets: Targets, chosen: I32) -> F64x2:
+    label = np.zeros((0, targets.rows)) if targets.label is None else targets.label
+    if _has_classes(params) and len(label):
+        return np.equal(label[0], chosen[:, None]).astype(np.float64)
+    if chosen.max(initial=-1) >= len(label):
+        raise ParameterError("the model's target statistics are of labels that the data lacks")
+    return label[chosen]
+
+
+def _begin(
+    params: Params, data: Dataset, table: DenseTable, keep_all: bool, team: Team
+) -> tuple[Derived, F32x2]:
+    """New derived features, and their values for the training rows."""
+    schema, weight = data.schema, _weights(data.targets)
+    singles, paired, dates = _sources(params, schema)
+    targets = _choose_targets(params, data.targets)
+    label, seed = _labels(params, data.targets, targets), key_of(params.seed, _FOR_ORDER)
+    shuffled = Shuffled.of(table, schema, paired or singles, label, weight, seed)
+    groups: list[Group] = [(column,) for column in singles]
+    if paired and len(targets):
+        sets = list(map(set, groups_of(params, schema)))
+        groups += choose_pairs(
+            shuffled,
+            params.category_pairs,
+            lambda group: not sets or any(each.issuperset(group) for each in sets),
+            team,
+        )
+    cells, ordered = shuffled.tally(groups, team)
+    calendar, parts = _calendar(table, schema, dates, weight, team)
+    is_kept = schema.category_counts() <= MOST_CATEGORIES_KEPT
+    is_kept |= keep_all or not singles
+    derived = dataclasses.replace(
+        _only_calendar(calendar, len(targets)),
+        kept=np.flatnonzero(is_kept).astype(np.int32),
+        targets=targets,
+    )
+    if groups:
+        derived = dataclasses.replace(
+            derived,
+            groups=np.array([(*g, *[NO_COLUMN] * GROUP_SIZE)[:GROUP_SIZE] for g in groups], "i4"),
+            cell_start=starts_of(np.array([len(each.keys) for each in cells])),
+            keys=np.concatenate([each.keys for each in cells]),
+            statistics=np.concatenate([each.statistics for each in cells]),
+            marks=np.sort(marks_of(table)[shuffled.rows]),
+        )
+    values = np.zeros((len(ordered) + len(parts), table.rows), np.float32)
+    values[len(ordered) :] = parts
+    _place(ordered, shuffled, values)
+    return derived, values
+
+
+def _go_on(params: Params, data: Dataset, table: DenseTable, derived: Derived, team: Team) -> F32x2:
+    """The values of a model's derived features, for rows that it is to be trained on further.
+
+    New rows are read as in prediction. The others would find their own labels in the statistics,
+    so they get ordered ones, which on the very same data are those that they had before.
+    """
+    values = Deriver(derived, data.schema).values(table, team.size)
+    weight = _weights(data.targets) * np.isin(marks_of(table), derived.marks)
+    if weight.any():
+        groups = [tuple(c for c in group if c != NO_COLUMN) for group in derived.groups.tolist()]
+        columns = sorted({column for group in groups for column in group})
+        label = _labels(params, data.targets, derived.targets)
+        seed = key_of(params.seed, _FOR_ORDER)
+        shuffled = Shuffled.of(table, data.schema, columns, label, weight, seed)
+        _place(shuffled.tally(groups, team)[1], shuffled, values)
+    return values
+
+
+def _place(ordered: F32x2, shuffled: Shuffled, values: F32x2) -> None:
+    for feature, statistic in enumerate(ordered):
+        values[feature][shuffled.rows] = statistic
+
+
+def _only_calendar(calendar: np.ndarray, targets: int = 0) -> Derived:
+    return Derived(
+        kept=np.zeros(0, np.int32),
+        groups=np.zeros((0, GROUP_SIZE), np.int32),
+        cell_start=np.zeros(1, np.int64),
+        keys=np.zeros(0, np.int64),
+        statistics=np.zeros((0, 1 + targets), np.float32),
+        targets=np.zeros(0, np.int32),
+        calendar=calendar,
+        marks=np.zeros(0, np.uint32),
+    )
+
+
+def _calendar(
+    table: DenseTable, schema: Schema, dates: list[int], weight: F64, team: Team
+) -> tuple[np.ndarray, F32x2]:
+    """The calendar parts that vary among the training rows, and their values."""
+    every = [(column, part) for column in dates for part in range(len(CALENDAR_PARTS))]
+    calendar = np.array(every, np.int32).reshape(-1, 2)
+    if not dates:
+        return calendar, np.zeros((0, table.rows), np.float32)
+    values = Deriver(_only_calendar(calendar), schema).values(table, team.size)
+    counted = values[:, weight > 0]
+    varies = np.fmin.reduce(counted, axis=1) < np.fmax.reduce(counted, axis=1)
+    return calendar[varies], values[varies]

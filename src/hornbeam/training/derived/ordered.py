@@ -1,0 +1,160 @@
+"""Ordered target statistics: the rows are shuffled, and each sees only the labels before it."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from hornbeam.data.cells import EMPTY, key_with, slot_of, slots_for
+from hornbeam.data.schema import Schema
+from hornbeam.data.table import DenseTable, read_column
+from hornbeam.runtime.hashing import draw
+from hornbeam.runtime.jit import kernel
+from hornbeam.runtime.spans import F64, I32, I64, U32, F32x2, F64x2, I32x2, scratch, view_as
+from hornbeam.runtime.team import Team
+
+Group = tuple[int, ...]
+
+PRIOR_ROWS = 2.0  # how many rows' worth of the overall mean each cell starts with
+_BLOCK = 1024
+
+
+class Cells(NamedTuple):
+    keys: I64
+    statistics: F32x2  # (cells, 1 + targets), of all the rows
+
+
+@dataclasses.dataclass(frozen=True)
+class Shuffled:
+    """The rows that have weight, in the order in which they are seen."""
+
+    rows: I64  # each one's place in the table
+    columns: dict[int, int]  # a categorical column's place in `codes`
+    sizes: I64  # per column of the table: its categories, and one for missing
+    codes: I32x2  # (columns, rows): the code plus one, or 0 if missing
+    excess: F64x2  # (rows, targets), over the mean of all
+    weight: F64  # whose mean is 1
+
+    @classmethod
+    def of(
+        cls,
+        table: DenseTable,
+        schema: Schema,
+        columns: Sequence[int],
+        label: F64x2,
+        weight: F64,
+        seed: int,
+    ) -> "Shuffled":
+        """`label` is (targets, rows)."""
+        rows = np.flatnonzero(weight)
+        _shuffle(rows, seed)
+        weight = weight[rows] / weight.max()
+        weight /= weight.mean()
+        label = np.take(label, rows, axis=1)
+        label -= label[:, :1].copy()  # so that a label far from zero keeps its digits
+        label -= (label * weight).mean(axis=1, keepdims=True)
+        codes, read = np.empty((len(columns), len(rows)), np.int32), np.empty(table.rows)
+        for place, column in enumerate(columns):
+            _read_codes(table, column, rows, read, codes[place])
+        places = {column: place for place, column in enumerate(columns)}
+        return cls(rows, places, schema.category_counts() + 1, codes, label.T.copy(), weight)
+
+    def first(self, count: int) -> "Shuffled":
+        return dataclasses.replace(
+            self,
+            rows=self.rows[:count],
+            codes=np.ascontiguousarray(self.codes[:, :count]),
+            excess=self.excess[:count],
+            weight=self.weight[:count],
+        )
+
+    def tally(self, groups: Sequence[Group], team: Team) -> tuple[list[Cells], F32x2]:
+        """Each group's cells, and the rows' statistics: (groups x (1 + targets), shuffled rows).
+
+        A row's count is that of the other rows in its cell, which is what a new row would find.
+        """
+        rows, each = len(self.rows), 1 + self.excess.shape[1]
+        values, found = np.empty((len(groups), each, rows), np.float32), {}
+
+        def tally_group(item: int) -> None:
+            group = groups[item]
+            most = min(rows, int(self.sizes[list(group)].prod()))
+            places = np.array([self.columns[column] for column in group], np.int32)
+            keys, cell = np.empty(most, np.int64), np.empty(rows, np.int32)
+            slots = np.full(slots_for(most), EMPTY, np.int32)
+            cells = _number_cells(self.codes, places, slots, keys, cell)
+            sums = np.zeros((cells, 1 + each))
+            _accumulate(cell, self.excess, self.weight, PRIOR_ROWS, sums, values[item])
+            sums[:, 2:] /= sums[:, :1] + PRIOR_ROWS
+            found[item] = Cells(keys[:cells].copy(), sums[:, 1:].astype(np.float32))
+
+        team.each(tally_group, len(groups))
+        return [found[item] for item in range(len(groups))], values.reshape(-1, rows)
+
+
+def marks_of(table: DenseTable) -> U32:
+    """A hash of each row, which is the same whether its numbers come as float32 or float64."""
+    marks = np.zeros(table.rows, np.int64)
+    _mark(table, marks)
+    return marks.astype(np.uint32)
+
+
+@kernel
+def _mark(table: DenseTable, marks: I64) -> None:
+    narrow = scratch(_BLOCK, np.float32)
+    for first in range(0, table.rows, _BLOCK):
+        read, out = scratch(_BLOCK, np.float64)[: min(_BLOCK, table.rows - first)], marks[first:]
+        for column in range(table.width):
+            read_column(table, column, first, read)
+            for row in range(len(read)):
+                narrow[row] = read[row] + 0.0 if read[row] == read[row] else np.inf
+            bits = view_as(narrow, np.int32)
+            for row in range(len(read)):
+                out[row] = draw(out[row], bits[row])
+
+
+@kernel
+def _shuffle(rows: I64, key: int) -> None:
+    for place in range(1, len(rows)):
+        other = (draw(key, place) >> 1 & (1 << 62) - 1) % (place + 1)
+        rows[place], rows[other] = rows[other], rows[place]
+
+
+@kernel
+def _read_codes(table: DenseTable, column: int, rows: I64, read: F64, codes: I32) -> None:
+    read_column(table, column, 0, read)
+    for place in range(len(rows)):
+        codes[place] = key_with(0, read[rows[place]])
+
+
+@kernel
+def _number_cells(codes: I32x2, places: I32, slots: I32, keys: I64, cell: I32) -> int:
+    """Fill in each row's cell and each cell's key. Returns how many cells there are."""
+    cells = 0
+    for row in range(len(cell)):
+        key = 0
+        for which in range(len(places)):
+            key = key << 16 | codes[places[which], row]
+        slot = slot_of(slots, keys, key)
+        if slots[slot] == EMPTY:
+            slots[slot], keys[cells] = cells, key
+            cells += 1
+        cell[row] = slots[slot]
+    return cells
+
+
+@kernel
+def _accumulate(
+    cell: I32, excess: F64x2, weight: F64, prior: float, sums: F64x2, values: F32x2
+) -> None:
+    """`sums` gets each cell's weight, count and excess. `values` is (1 + targets, rows)."""
+    for row in range(len(cell)):
+        own = sums[cell[row]]
+        for target in range(excess.shape[1]):
+            values[1 + target, row] = own[2 + target] / (own[0] + prior)
+            own[2 + target] += weight[row] * excess[row, target]
+        own[0] += weight[row]
+        own[1] += 1
+    for row in range(len(cell)):
+        values[0, row] = sums[cell[row], 1] - 1

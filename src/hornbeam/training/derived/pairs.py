@@ -1,0 +1,80 @@
+"""Chooses the combinations of categorical columns that say what single columns do not.
+
+A candidate's ordered effects are honest predictions, so the choice is forward selection in a
+linear regression of the targets on them, which starts with the single columns.
+"""
+
+import itertools
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from hornbeam.runtime.spans import F64, F64x2
+from hornbeam.runtime.team import Team
+from hornbeam.training.derived.ordered import Group, Shuffled
+
+_MOST_COLUMNS = 16  # that are tried in pairs
+_MOST_VALUES = 1 << 16  # rows x targets that the choice is made on
+_LEAST_SCORE = 10.0  # the squared error that a candidate must explain, in rows' worth
+_LEAST_NEWS = 1e-3  # the share of a candidate's variance that must be its own
+_EXTENDED = 6  # of the best pairs, which are then tried with a third column
+
+
+def choose_pairs(
+    shuffled: Shuffled, most: int, is_allowed: Callable[[Group], bool], team: Team
+) -> list[Group]:
+    """At most `most` groups, the most useful first."""
+    sample = shuffled.first(_MOST_VALUES // shuffled.excess.shape[1])
+    singles: list[Group] = [(column,) for column in sample.columns]
+    if len(singles) > _MOST_COLUMNS:
+        effects = _effects(sample, singles, team)
+        fit = effects[:-1] @ effects[-1] / np.sqrt((effects[:-1] ** 2).sum(axis=1) + 1)
+        singles = sorted(singles[at] for at in np.argsort(-fit, kind="stable")[:_MOST_COLUMNS])
+    pairs = [one + other for one, other in itertools.combinations(singles, 2)]
+    chosen = _select(sample, singles, list(filter(is_allowed, pairs)), most, team)
+    if _EXTENDED:
+        triples = {tuple(sorted({*pair, *one})) for pair in chosen[:_EXTENDED] for one in singles}
+        candidates = sorted(filter(is_allowed, triples | set(chosen)))
+        chosen = _select(sample, singles, candidates, most, team)
+    return chosen
+
+
+def _effects(sample: Shuffled, groups: Sequence[Group], team: Team) -> F64x2:
+    """Each group's effects and, last, the excess that they predict, with targets end to end.
+
+    They are rounded to whole numbers, whose products any number of threads adds up alike.
+    """
+    rows, targets = sample.excess.shape
+    values = sample.tally(groups, team)[1].reshape(len(groups), 1 + targets, rows)
+    effects = np.concatenate([values[:, 1:], sample.excess.T[None]])
+    effects *= np.sqrt(sample.weight)
+    effects *= 2.0**17 / (max(effects.max(), -effects.min()) or 1.0)
+    return np.rint(effects, out=effects).reshape(len(groups) + 1, -1)
+
+
+def _select(
+    sample: Shuffled, singles: list[Group], candidates: list[Group], most: int, team: Team
+) -> list[Group]:
+    groups = singles + candidates
+    effects = _effects(sample, groups, team)
+    products = effects @ effects.T
+    least_variance: F64 = products.diagonal()[:-1] * _LEAST_NEWS
+
+    def take(place: int) -> None:
+        """Leave in `products` only what this group does not explain."""
+        if products[place, place] > least_variance[place]:
+            products[:] -= np.outer(products[place], products[place] / products[place, place])
+
+    for place in range(len(singles)):
+        take(place)
+    chosen: list[Group] = []
+    while len(chosen) < most:
+        variance, shared = products.diagonal()[:-1], products[-1, :-1]
+        explained = np.zeros(len(groups))
+        np.divide(shared**2, variance, out=explained, where=variance > least_variance)
+        best = int(explained.argmax())
+        if explained[best] <= _LEAST_SCORE * max(products[-1, -1], 0) / effects.shape[1]:
+            break
+        chosen.append(groups[best])
+        take(best)
+    return chosen
