@@ -5,7 +5,8 @@ import pytest
 
 from hornbeam.data.schema import Column, Schema
 from hornbeam.errors import ModelError
-from hornbeam.model import Forest, Model
+from hornbeam.model import Model
+from hornbeam.model.forest import ARRAY_TYPES
 from hornbeam.model.checks import check_model
 from hornbeam.params import Params, parse
 from hornbeam.params.declared import MAX_DEPTH
@@ -66,7 +67,7 @@ def test_one_wrong_entry(name, place, value, fault):
         check_model(dataclasses.replace(SOUND, forest=forest))
 
 
-@pytest.mark.parametrize("name", [field.name for field in dataclasses.fields(Forest)])
+@pytest.mark.parametrize("name", ARRAY_TYPES)
 def test_every_array_is_checked_for_length_and_type(name):
     array = getattr(SOUND.forest, name)
     for wrong in (array[:-1], array[:0], array.astype(np.float16), array[None]):

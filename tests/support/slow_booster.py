@@ -83,7 +83,7 @@ class SlowBooster:
             return
         if self.tree_method == "exact":
             rising = list((present[1:] + present[:-1]) / 2)
-            falling, top = rising[::-1], [v + abs(v) + 1e-6 for v in present[-1:]]
+            falling, top = rising[::-1], [v + abs(v) + 1e-12 for v in present[-1:]]
             rising = rising + top if np.isnan(everywhere).any() else []
         else:
             rising = list(np.unique(everywhere[~np.isnan(everywhere)])[1:])

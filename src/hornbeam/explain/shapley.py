@@ -104,6 +104,10 @@ class Explainer:
             self._walk_few(plan, selection, table, result)
         else:
             _walk(_walks(_walking_job(plan, selection, table, result, 0, threads), None))
+        if self.model.forest.slopes.size:
+            result[:, :, :-1] += self._slope_shares(table, rounds, threads)
+            if background is not None:
+                result[:, :, :-1] -= self._slope_shares(background, rounds, threads).mean(axis=0)
         result[:, :, -1] = start + expected
         return result
 
@@ -122,8 +126,16 @@ class Explainer:
         pairs = self._pairs = self._pairs or find_pairs(plan)
         job = _walking_job(plan, selection, table, result, len(pairs[1]), threads)
         _walk(_walks(job, pairs), with_pairs=True)
+        if self.model.forest.slopes.size:
+            result[:, :, : -1 : side + 1] += self._slope_shares(table, rounds, threads)
         result[:, :, -1] = start + selection.expected
         return result.reshape(table.rows, self.model.outputs, side, side)
+
+    def _slope_shares(self, table: Table, rounds: range | None, threads: int) -> F64x3:
+        """A linear leaf's slopes average nothing over its rows, so each goes to its own feature."""
+        shares = np.zeros((table.rows, self.model.outputs, table.width))
+        Predictor(self.model).add_slopes(table, rounds, shares, threads)
+        return shares
 
     def _walk_few(self, plan: Plan, selection: _Selection, table: Table, result: F64x3) -> None:
         """Setting up would cost a small model as much as the walk, so the memory is kept."""

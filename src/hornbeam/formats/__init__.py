@@ -82,6 +82,8 @@ def _write(model: Model, format: str) -> list[Any]:
             f"a *.{format} file cannot hold this model's derived features (target statistics or "
             "calendar parts): save it as *.hornbeam, or train without them"
         )
+    if model.forest.slopes.size:
+        raise ModelError(f"a *.{format} file cannot hold linear leaves: save it as *.hornbeam")
     if format == "onnx":
         return [_module("onnx").write(model)]
     with np.errstate(all="ignore"):

@@ -11,6 +11,7 @@ from hornbeam.errors import ModelError, ParameterError
 from hornbeam.model import Model
 from hornbeam.model.float32 import readable
 from hornbeam.model.forest import LEAF
+from hornbeam.model.slopes import CENTRE, FEATURE, SLOPE
 
 
 class _Node(NamedTuple):
@@ -24,6 +25,7 @@ class _Node(NamedTuple):
     value: list[float]
     gain: float
     cover: float
+    slopes: list[tuple[str, float, float]]  # of a linear leaf: feature, slope, centre
 
 
 def _trees(model: Model) -> Iterator[list[_Node]]:
@@ -45,7 +47,11 @@ def _trees(model: Model) -> Iterator[list[_Node]]:
             if names:
                 sides = (left + 1, left, sides[2])
             name = None if feature == LEAF else schema.name(feature)
-            nodes.append(_Node(place, name, threshold, names, *sides, value, gain, cover))
+            terms = forest.slopes[root + place].tolist() if forest.slopes.size else []
+            slopes = [
+                (schema.name(int(t[FEATURE])), t[SLOPE], t[CENTRE]) for t in terms if t[SLOPE]
+            ]
+            nodes.append(_Node(place, name, threshold, names, *sides, value, gain, cover, slopes))
         yield nodes
 
 
@@ -74,6 +80,11 @@ def _leaf(node: _Node) -> str:
     return values if len(node.value) == 1 else f"[{values}]"
 
 
+def _formula(node: _Node) -> str:
+    terms = (f"{slope:+.9g}*({name}{-centre:+.9g})" for name, slope, centre in node.slopes)
+    return _leaf(node) + "".join(terms)
+
+
 def _test(node: _Node) -> str:
     if node.categories:
         text = f"{node.feature}:{{{','.join(map(str, node.categories))}}}"
@@ -91,7 +102,7 @@ def _as_text(nodes: list[_Node], with_stats: bool) -> str:
     lines = []
     for node, depth in _depth_first(nodes):
         if node.feature is None:
-            body = f"leaf={_leaf(node)}"
+            body = f"leaf={_formula(node)}"
         else:
             body = f"[{_test(node)}] yes={node.yes},no={node.no},missing={node.missing}"
         lines.append(
@@ -108,6 +119,8 @@ def _as_json(nodes: list[_Node], with_stats: bool) -> str:
         statistics = _statistics(node, with_stats, ', "{}": {}') + " " * with_stats
         last_depth = depth
         if node.feature is None:
+            if node.slopes:
+                statistics += f', "slopes": {json.dumps(node.slopes)}'
             parts.append(f'{{ "nodeid": {node.number}, "leaf": {_leaf(node)} {statistics}}}')
             continue
         name = json.dumps(node.feature, ensure_ascii=False)
@@ -125,7 +138,7 @@ def _as_json(nodes: list[_Node], with_stats: bool) -> str:
 def _as_dot(nodes: list[_Node], with_stats: bool) -> str:
     lines = ["digraph {", "    graph [ rankdir=TB ]"]
     for node, _ in _depth_first(nodes):
-        label = f"leaf={_leaf(node)}" if node.feature is None else _test(node)
+        label = f"leaf={_formula(node)}" if node.feature is None else _test(node)
         label = label.replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;")
         label += _statistics(node, with_stats, "\n{}={}")
         lines += ["", f'    {node.number} [ label="{label}" ]']
@@ -194,7 +207,8 @@ _SHAP_KINDS = {
 def shap_dict(model: Model) -> dict[str, Any]:
     """What `shap.TreeExplainer` takes in place of a model, up to the best round."""
     forest, schema = model.forest.take_rounds(model.default_rounds), model.schema
-    if not forest.trees or schema.missing == schema.missing or _reads_more_than_numbers(model):
+    is_plain = forest.trees and not forest.slopes.size and schema.missing != schema.missing
+    if not is_plain or _reads_more_than_numbers(model):
         raise ModelError(
             "the shap package takes only trees over plain numbers, with NaN for missing: build a "
             "shap.Explanation from predict(..., pred_contribs=True) instead"

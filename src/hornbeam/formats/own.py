@@ -5,7 +5,6 @@ do not know, so a part that affects predictions is also named under `requires`, 
 that lacks it refuses the file.
 """
 
-import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,12 +14,12 @@ from hornbeam.data.schema import Schema
 from hornbeam.data.values import value_from_json, value_to_json
 from hornbeam.formats import container
 from hornbeam.model import Forest, Model
-from hornbeam.model.checks import check_model
+from hornbeam.model.checks import check_model, require
 from hornbeam.model.derived import DERIVED_ARRAYS, Derived
 from hornbeam.model.forest import ARRAY_TYPES
 from hornbeam.params import SETTINGS, Params, parse
 
-KNOWN_PARTS: frozenset[str] = frozenset({"derived"})
+KNOWN_PARTS: frozenset[str] = frozenset({"derived", "slopes"})
 
 
 def write(model: Model) -> bytes:
@@ -40,17 +39,21 @@ def read(data: bytes) -> Model:
 
 
 def arrays_of(forest: Forest) -> container.Arrays:
-    return {field.name: getattr(forest, field.name) for field in dataclasses.fields(forest)}
+    return {name: getattr(forest, name) for name in (*ARRAY_TYPES, *_optional_parts(forest))}
+
+
+def _optional_parts(forest: Forest) -> list[str]:
+    return ["slopes"] if forest.slopes.size else []
 
 
 def forest_from(arrays: container.Arrays) -> Forest:
-    return Forest(**{name: arrays[name] for name in ARRAY_TYPES})
+    return Forest(**{name: arrays[name] for name in {*ARRAY_TYPES, *{"slopes"} & arrays.keys()}})
 
 
 def describe(model: Model) -> dict[str, Any]:
     """Everything but the trees, as JSON's values."""
     return {
-        "requires": [] if model.derived is None else ["derived"],
+        "requires": _optional_parts(model.forest) + ["derived"] * (model.derived is not None),
         "schema": model.schema.to_json(),
         "intercept": model.intercept.tolist(),
         "params": _params_to_json(model.params),
@@ -66,6 +69,7 @@ def describe(model: Model) -> dict[str, Any]:
 def restore(header: Mapping[str, Any], forest: Forest) -> Model:
     if unknown := set(header["requires"]) - KNOWN_PARTS:
         raise container.too_new(f"has {', '.join(sorted(unknown))}")
+    require(("slopes" in header["requires"]) == bool(forest.slopes.size), "its slopes are amiss")
     classes, best_score = header["classes"], header["best_score"]
     return Model(
         schema=Schema.from_json(header["schema"]),

@@ -22,7 +22,7 @@ from hornbeam.grow.state import NONE, Desk, Growth
 from hornbeam.runtime import simd
 from hornbeam.runtime.jit import helper, kernel, task
 from hornbeam.runtime.ordering import count_below
-from hornbeam.runtime.spans import I32, I64, U8, Bools, I32x2, I64x2, clear, copy_into
+from hornbeam.runtime.spans import F64, I32, I64, U8, Bools, I32x2, I64x2, clear, copy_into
 from hornbeam.runtime.structs import Address, Struct
 from hornbeam.runtime.target import HAS_AVX512
 from hornbeam.runtime.team import call, run
@@ -38,12 +38,14 @@ class SortedEntries(Struct):
     has_missing: Bools
 
 
-def sort_entries(columns: Columns) -> SortedEntries:
+def sort_entries(columns: Columns, weight: F64 | None) -> SortedEntries:
     cuts = columns.cuts
     counts, default_bin = np.zeros(len(cuts.values), np.int64), np.zeros(len(cuts.bins), np.int64)
     rows, bins = np.arange(columns.rows, dtype=np.int32), np.empty(columns.rows, np.int32)
     _count_cells(columns, rows, bins, counts, default_bin)
     has_missing = counts[cuts.start[:-1] + MISSING_BIN] > 0
+    if weight is not None:  # a row of no weight is no row
+        _find_missing(columns, rows[weight > 0], bins, has_missing)
     counts[cuts.start[:-1] + default_bin] = 0
     cell_start = np.append(0, np.cumsum(counts))
     feature_start, total = cell_start[cuts.start], cell_start[-1]
@@ -79,6 +81,20 @@ def _count_cells(columns: Columns, all_rows: I32, room: I32, counts: I64, defaul
         for bin_ in range(0 if columns.is_sparse else len(own)):
             if own[bin_] > max(own[default_bin[feature]], columns.rows >> 3):
                 default_bin[feature] = bin_
+
+
+@kernel
+def _find_missing(columns: Columns, rows: I32, room: I32, has_missing: Bools) -> None:
+    """Narrow `has_missing` to some of the rows."""
+    for feature in range(len(has_missing)):
+        first, found = 0, False
+        while has_missing[feature] and first < len(rows) and not found:
+            strip = rows[first : min(first + 256, len(rows))]
+            read_bins(columns, feature, strip, room)
+            for i in range(len(strip)):
+                found |= room[i] == MISSING_BIN
+            first += len(strip)
+        has_missing[feature] = found
 
 
 @kernel
@@ -259,7 +275,8 @@ def _scan_numbers(state: ExactSearch, thread: int, node: int, feature: int, entr
     # Values whose rows all round to nothing are passed over, as a default bin's would be.
     place, last = equal_run(desk.cells, 0, min(place, count - 1), count)
     below = values[cell_of[place]]
-    threshold = below + abs(below) + 1e-6  # XGBoost's, for all present values against the missing
+    # For all present values against the missing, XGBoost goes just past this. Here at any scale.
+    threshold = (below + abs(below)) * (1 + 2.0**-30) + 1e-300
     if last + 1 < count:
         above = values[cell_of[last + 1]]
         threshold = below / 2 + above / 2 if below / 2 + above / 2 > below else above

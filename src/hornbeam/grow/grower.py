@@ -10,7 +10,17 @@ from hornbeam.data.blocks import Allocate, Blocks
 from hornbeam.data.columns import Columns
 from hornbeam.data.page import Layout, Page
 from hornbeam.errors import DataError
-from hornbeam.grow import exact, features, leaves, loop, margins, spread, symmetric, workspace
+from hornbeam.grow import (
+    exact,
+    features,
+    leaves,
+    loop,
+    margins,
+    slopes,
+    spread,
+    symmetric,
+    workspace,
+)
 from hornbeam.grow.record import Record
 from hornbeam.grow.settings import Settings
 from hornbeam.grow.state import GROWN, NOT_FINITE, OTHER_PRECISION, Growth, Shard
@@ -31,6 +41,7 @@ class RowState(NamedTuple):
     gradient: F32x2
     hessian: F32x2
     margin: F64x2
+    weight: F64 | None  # (rows,), before any sampling
     allocate: Allocate
 
 
@@ -52,6 +63,7 @@ class _Workspace:
     routing: margins.Routing
     choice: features.FeatureChoice | None = None
     search: Struct | None = None
+    slope_fit: slopes.SlopeFit | None = None
     visitor: PythonTask | None = None
 
 
@@ -73,7 +85,7 @@ class Grower:
         # Parting ahead of turn can make twice the nodes that the tree keeps.
         self._capacity = min(4 * settings.max_leaves + 2, _FIRST_CAPACITY)
         is_exact = settings.params.tree_method == "exact"
-        self._sorted = exact.sort_entries(self._page.columns) if is_exact else None
+        self._sorted = exact.sort_entries(self._page.columns, state.weight) if is_exact else None
         self._spaces: dict[bool, _Workspace] = {}
         self._use(settings.always_wide(blocks.cuts))
 
@@ -179,11 +191,42 @@ class Grower:
         if not saw_all:
             self.route(team, binned, growth.margin, self._space.leaf)
 
-    def route(self, team: Team, binned: Blocks, margin: F64x2, leaf: I32 | None = None) -> None:
-        """Add the recorded tree to the margins of rows: all, or those that have no `leaf`."""
+    def fit_slopes(self, team: Team, values: F64x2, rate: float) -> None:
+        """Give the recorded tree's leaves their slopes."""
+        space, growth = self._space, self._space.growth
+        if space.slope_fit is None:
+            space.slope_fit = slopes.SlopeFit(
+                growth=growth,
+                record=self._record,
+                values=values,
+                leaf_stop=np.zeros_like(growth.leaf_node),
+                prior=self._settings.params.linear_lambda * self._settings.row_hessian,
+            )
+        space.slope_fit.rate = rate
+        slopes.group_by_leaf.unchecked(space.slope_fit)
+        team.run(slopes.fit_leaf, space.slope_fit, 2 * growth.leaf_count - 1)
+
+    def route(
+        self,
+        team: Team,
+        binned: Blocks,
+        margin: F64x2,
+        leaf: I32 | None = None,
+        values: F64x2 | None = None,
+    ) -> None:
+        """Add the recorded tree to the margins of rows: all, or those that have no `leaf`.
+
+        Given the rows' `values`, by feature, add its slopes instead.
+        """
         routing, offset = self._space.routing, 0
+        if values is not None:
+            routing.values = values
         routing.margin, routing.leaf = margin, _NO_LEAVES if leaf is None else leaf
         for columns in binned.columns():
             routing.columns, routing.offset = columns, offset
-            team.run(margins.route, routing, -(-columns.rows // margins.ROUTE_BLOCK))
+            team.run(
+                margins.route.address(int(values is not None)),
+                routing,
+                -(-columns.rows // margins.ROUTE_BLOCK),
+            )
             offset += columns.rows

@@ -8,10 +8,11 @@ from hornbeam.grow.partition import mark_rows, move_rows
 from hornbeam.grow.record import Record
 from hornbeam.grow.state import NONE, Growth
 from hornbeam.model.forest import LEAF
+from hornbeam.model.slopes import FEATURE, FIELDS, SLOPE, offset_of
 from hornbeam.runtime import simd
 from hornbeam.runtime.jit import helper, task
 from hornbeam.runtime.ordering import count_below
-from hornbeam.runtime.spans import I32, F64x2, scratch, view_as
+from hornbeam.runtime.spans import I32, F64x2, copy_into, scratch, view_as
 from hornbeam.runtime.structs import Struct
 
 ROUTE_BLOCK = 4096
@@ -45,11 +46,13 @@ class Routing(Struct):
     columns: Columns
     margin: F64x2
     offset: int  # of the first row, in `margin`
+    values: F64x2  # (features, rows), for slopes
     leaf: I32  # if not empty, only rows that have no leaf here are sent
 
 
 @task
-def route(state: Routing, block: int, thread: int) -> None:
+def route(state: Routing, block: int, thread: int, adds_slopes: int) -> None:
+    """Add the leaves' values, or else what their slopes add to those."""
     record, columns = state.record, state.columns
     stack = scratch(_STACK, np.int32)
     halves, masks = scratch(_BOTH_HALVES, np.int32), scratch(_MASKS, np.uint16)
@@ -63,11 +66,10 @@ def route(state: Routing, block: int, thread: int) -> None:
         node, start, stop = record.root + stack[waiting], stack[waiting + 1], stack[waiting + 2]
         rows, feature = halves[start:stop], record.feature[node]
         if feature == LEAF:
-            for output in range(record.value.shape[1]):
-                margin = state.margin[state.growth.first_output + output][state.offset :]
-                value = record.value[node, output]
-                for i in range(len(rows)):
-                    margin[rows[i]] += value
+            if adds_slopes == 1:
+                _add_slopes(state, node, rows)
+            else:
+                _add_values(state, node, rows)
             continue
         codes = record.categories[record.category_start[node] : record.category_start[node + 1]]
         edges = edges_of(columns.cuts, feature)
@@ -84,3 +86,22 @@ def route(state: Routing, block: int, thread: int) -> None:
 def _push(stack: I32, waiting: int, node: int, start: int, stop: int) -> int:
     stack[waiting], stack[waiting + 1], stack[waiting + 2] = node, start, stop
     return waiting + 3 * (start < stop)
+
+
+@helper
+def _add_values(state: Routing, node: int, rows: I32) -> None:
+    for output in range(state.record.value.shape[1]):
+        margin = state.margin[state.growth.first_output + output][state.offset :]
+        value = state.record.value[node, output]
+        for i in range(len(rows)):
+            margin[rows[i]] += value
+
+
+@helper
+def _add_slopes(state: Routing, node: int, rows: I32) -> None:
+    margin, term = state.margin[state.growth.first_output], scratch(FIELDS, np.float64)
+    for number in range(state.record.slopes.shape[1]):
+        copy_into(term, state.record.slopes[node, number])  # where no store to a margin can reach
+        values = state.values[int(term[FEATURE])]
+        for i in range(len(rows) if term[SLOPE] else 0):
+            margin[rows[i]] += term[SLOPE] * offset_of(term, values[rows[i]])

@@ -5,9 +5,10 @@ import numpy as np
 from hornbeam.grow.leaves import fine_weight
 from hornbeam.grow.state import Growth
 from hornbeam.model.forest import LEAF, Forest
+from hornbeam.model.slopes import FIELDS
 from hornbeam.runtime.jit import helper, kernel
 from hornbeam.runtime.ordering import count_below
-from hornbeam.runtime.spans import F64, I32, I64, Bools, F64x2, copy_into
+from hornbeam.runtime.spans import F64, I32, I64, Bools, F64x2, F64x3, copy_into
 from hornbeam.runtime.structs import Counter, Struct
 
 _PER_NODE = ("feature", "threshold", "left", "default_left", "gain", "cover", "value")
@@ -23,15 +24,17 @@ class Record(Struct):
     gain: F64
     cover: F64
     value: F64x2
+    slopes: F64x3
     category_start: I64
     categories: I32
     root: Counter  # of the latest tree
     size: Counter
 
-    def __init__(self, leaf_width: int) -> None:
+    def __init__(self, leaf_width: int, terms: int) -> None:
         empty = Forest.empty(leaf_width)
         names = (*_PER_NODE, "category_start", "categories")
         super().__init__(**{name: getattr(empty, name) for name in names})
+        self.slopes = np.zeros((0, terms, FIELDS))
         self._tree_start, self._round_start = [0], [0]
         self._tree_output: list[int] = []
 
@@ -39,7 +42,7 @@ class Record(Struct):
         """Append the grown tree, and shrink `growth.leaf_values` by the rate as it does."""
         nodes = 2 * growth.leaf_count
         while not _write_tree.unchecked(growth, self, rate):
-            for name in (*_PER_NODE, "category_start"):
+            for name in (*_PER_NODE, "slopes", "category_start"):
                 self._enlarge(name, 2 * (self.size + nodes) + 1024)
             room = growth.nodes.categories.shape[1]
             self._enlarge("categories", 2 * (self.category_start[self.size] + nodes * room))
@@ -52,6 +55,12 @@ class Record(Struct):
         new[: len(old)] = old
         setattr(self, name, new)
 
+    def discard_unfinished(self) -> None:
+        """Forget the trees of a round that did not end."""
+        del self._tree_output[self._round_start[-1] :], self._tree_start[self._round_start[-1] + 1 :]
+        self.size = self._tree_start[-1]
+        self.slopes[self.size :] = 0
+
     def end_round(self) -> None:
         self._round_start.append(len(self._tree_output))
 
@@ -62,6 +71,8 @@ class Record(Struct):
         category_start = self.category_start[tree_start[0] : tree_start[-1] + 1]
         outputs = self._tree_output[round_start[0] : round_start[-1]]
         nodes = {name: getattr(self, name)[tree_start[0] : tree_start[-1]] for name in _PER_NODE}
+        if self.slopes.size:
+            nodes["slopes"] = self.slopes[tree_start[0] : tree_start[-1]]
         return Forest(
             round_start=round_start - round_start[0],
             tree_start=tree_start - tree_start[0],

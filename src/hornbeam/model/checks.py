@@ -11,6 +11,7 @@ from hornbeam.errors import ModelError
 from hornbeam.model.derived import CALENDAR_PARTS, DERIVED_ARRAYS, GROUP_SIZE, NO_COLUMN, Derived
 from hornbeam.model.forest import ARRAY_TYPES, LEAF, Forest
 from hornbeam.model.model import Model
+from hornbeam.model.slopes import FEATURE, FIELDS
 from hornbeam.params.declared import MAX_CLASSES, MAX_DEPTH
 
 MAX_NODES = 2**28
@@ -173,6 +174,19 @@ def check_depth(depth: int) -> None:
         raise ModelError(f"the model has a tree deeper than the limit of {MAX_DEPTH:,}")
 
 
+def _check_slopes(forest: Forest, width: int) -> None:
+    slopes = forest.slopes
+    require(
+        slopes.dtype == np.float64 and slopes.ndim == 3 and slopes.flags.c_contiguous,
+        "the array 'slopes' has the wrong type or shape",
+    )
+    if slopes.size:
+        fits = slopes.shape[::2] == (len(forest.feature), FIELDS) and forest.leaf_width == 1
+        require(fits, "its slopes do not fit its leaves")
+        require(np.isfinite(slopes).all(), "a slope is not finite")
+        require(in_range(slopes[:, :, FEATURE], 0, width), "a slope is of no feature")
+
+
 def _check_values(forest: Forest, outputs: int) -> None:
     width = forest.leaf_width
     require(width in (1, outputs), f"its leaves hold {width} values for {outputs} outputs")
@@ -187,6 +201,7 @@ def _check_values(forest: Forest, outputs: int) -> None:
 
 
 def _check_features(forest: Forest, schema: Schema) -> None:
+    _check_slopes(forest, schema.width)
     require(
         in_range(forest.feature, LEAF, schema.width),
         f"a split uses a feature outside the {schema.width} that there are",

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from hornbeam.model.slopes import FIELDS, SLOPE
+
 LEAF = -1
 
 
@@ -33,6 +35,8 @@ class Forest:
     value: NDArray[np.float64]  # (nodes, 1 or outputs), shrunk; at a split, as if it were a leaf
     category_start: NDArray[np.int64]  # (nodes + 1,) into `categories`
     categories: NDArray[np.int32]  # codes, rising within a node
+    # Linear leaves, as `model.slopes` describes them; without them, of size 0.
+    slopes: NDArray[np.float64] = dataclasses.field(default_factory=lambda: np.zeros((0, 0, 0)))
 
     @property
     def rounds(self) -> int:
@@ -62,7 +66,22 @@ class Forest:
         arrays = {name: np.concatenate([getattr(p, name) for p in parts]) for name in _ITEM_TYPES}
         for name in _START_TYPES:
             arrays[name] = starts_of(np.concatenate([np.diff(getattr(p, name)) for p in parts]))
+        if terms := max(part.slopes.shape[1] for part in parts):
+            arrays["slopes"] = np.concatenate([part._slopes_padded(terms) for part in parts])
         return cls(**arrays)
+
+    def _slopes_padded(self, terms: int) -> NDArray[np.float64]:
+        padded = np.zeros((len(self.feature), terms, FIELDS))
+        if self.slopes.size:
+            padded[:, : self.slopes.shape[1]] = self.slopes
+        return padded
+
+    def scaled(self, factors: NDArray[np.float64]) -> "Forest":
+        """With all that each tree adds multiplied by its factor."""
+        by_node, slopes = np.repeat(factors, np.diff(self.tree_start))[:, None], self.slopes.copy()
+        if slopes.size:
+            slopes[:, :, SLOPE] *= by_node
+        return dataclasses.replace(self, value=self.value * by_node, slopes=slopes)
 
     def take_rounds(self, rounds: range) -> "Forest":
         if rounds == range(self.rounds):
@@ -75,6 +94,8 @@ class Forest:
         category_start, categories = take_runs(self.category_start, nodes)
         chosen = {"tree_output": trees, "tree_weight": trees, "categories": categories}
         arrays = {name: getattr(self, name)[chosen.get(name, nodes)] for name in _ITEM_TYPES}
+        if self.slopes.size:
+            arrays["slopes"] = self.slopes[nodes]
         return Forest(round_start, tree_start, category_start=category_start, **arrays)
 
 

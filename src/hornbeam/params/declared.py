@@ -21,6 +21,7 @@ from hornbeam.params.setting import (
 MAX_BINS = 65_536
 MAX_CLASSES = 10_000
 MAX_DEPTH = 10_000
+MAX_LINEAR_TERMS = 8
 MAX_SYMMETRIC_DEPTH = 16
 MAX_THREADS = 1_024
 
@@ -106,6 +107,14 @@ class Params:
     )
     cat_smooth: float = setting(
         10.0, _NOT_NEGATIVE, "Rows' worth of prior that steadies each rare category."
+    )
+    linear_leaves: int = setting(
+        0,
+        integer(0, MAX_LINEAR_TERMS),
+        "Make each leaf linear in up to this many features on its path.",
+    )
+    linear_lambda: float = setting(
+        10.0, _NOT_NEGATIVE, "Hessian that holds those slopes towards 0."
     )
     monotone_constraints: tuple[int, ...] | Mapping[str | int, int] = setting(
         (), DIRECTIONS, "Features along which predictions may only rise (1) or fall (-1)."

@@ -112,6 +112,12 @@ def _check_combination(params: Params) -> None:
             raise ParameterError("GOSS samples by top_rate and other_rate: leave subsample at 1")
         if params.top_rate + params.other_rate > 1:
             raise ParameterError("top_rate and other_rate are shares of the rows: at most 1 in all")
+    if params.linear_leaves:
+        directions = params.monotone_constraints
+        if any(directions.values() if isinstance(directions, Mapping) else directions):
+            raise ParameterError("linear_leaves cannot keep to monotone_constraints: drop one")
+        if params.multi_strategy == "multi_output_tree":
+            raise ParameterError("linear_leaves need multi_strategy='one_output_per_tree'")
     if params.grow_policy == "symmetric":
         if params.tree_method == "exact":
             raise ParameterError("symmetric trees need cuts that all nodes share: use 'hist'")

@@ -34,7 +34,7 @@ class Engines:
 
     def __init__(self, forest: Forest, levels: NDArray[np.int64]) -> None:
         """`levels` (width,) bounds each categorical feature's codes."""
-        self._forest, self._levels = forest, levels
+        self.forest, self._levels = forest, levels
         self.nodes = Nodes(forest)
         nodes = len(forest.feature)
         self._depth = math.log2(nodes / max(forest.trees, 1) + 1)
@@ -47,7 +47,7 @@ class Engines:
     @functools.cached_property
     def can_pack(self) -> bool:
         """False if tables of every category at every split would dwarf the forest itself."""
-        forest = self._forest
+        forest = self.forest
         answers = self._levels[forest.feature[categorical_splits(forest)]].sum()
         fits = answers <= _MOST_ANSWER_BYTES + 32 * len(forest.categories)
         return bool(fits and 0 < len(forest.feature) < NODE_LIMIT)
@@ -55,12 +55,12 @@ class Engines:
     @functools.cached_property
     def packed(self) -> Packed:
         self._unpaid[LOCKSTEP] = 0.0
-        return Packed(self._forest, self.nodes, self._levels)
+        return Packed(self.forest, self.nodes, self._levels)
 
     @functools.cached_property
     def by_levels(self) -> Levels:
         self._unpaid[LEVELS] = 0.0
-        return Levels(Crowns(self._forest, self.packed))
+        return Levels(Crowns(self.forest, self.packed))
 
     def choose(self, job: Job) -> tuple[str, float]:
         """The engine for a job, and what it will cost."""
@@ -82,7 +82,7 @@ class Engines:
         return chosen, cost
 
     def _suits_levels(self, job: Job) -> bool:
-        return job.wants_margin and not (job.is_sparse and len(self._forest.categories))
+        return job.wants_margin and not (job.is_sparse and len(self.forest.categories))
 
     def run(self, engine: str, job: Job, team: Team) -> None:
         if engine == DIRECT:

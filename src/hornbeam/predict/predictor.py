@@ -15,9 +15,11 @@ from hornbeam.predict.engines import Engines
 from hornbeam.predict.job import Job
 from hornbeam.predict.nodes import Nodes
 from hornbeam.predict.one_row import MOST_SLOTS, RowWalk
+from hornbeam.predict.slopes import add_slopes
 from hornbeam.runtime.team import Team, hire, thread_count
 
 _CYCLES_PER_THREAD = 200_000  # less work than this does not repay waking a thread
+_ROWS_FOR_THREADS = 512
 _FLOAT64 = np.dtype(np.float64)
 _FLOATS = (np.dtype(np.float32), _FLOAT64)
 _FEW_TREES, _CALLS_TO_REPAY = 4, 8
@@ -59,7 +61,18 @@ class Predictor:
         else:
             margin[:] = base_margin
             _run(engines, Job(table, trees, margin=margin), threads)
+        if self.model.forest.slopes.size:
+            self.add_slopes(table, rounds, margin.T[:, :, None], threads)
         return margin.T
+
+    def add_slopes(
+        self, table: Table, rounds: range | None, result: NDArray[np.float64], threads: int
+    ) -> None:
+        """Add linear leaves' terms to (rows, outputs, 1), or to (rows, outputs, width)."""
+        engines, trees = self._select(table, rounds)
+        walk = functools.partial(_run, engines, threads=threads)
+        with hire(1 if table.rows < _ROWS_FOR_THREADS else thread_count(threads)) as team:
+            add_slopes(engines.forest, trees, table, walk, result, team)
 
     def leaves(
         self, table: Table, rounds: range | None = None, threads: int = 0
@@ -133,6 +146,8 @@ class Predictor:
     @functools.cached_property
     def _row_walk(self) -> RowWalk | None:
         engines, trees = self._engines, self._usual_trees
+        if self.model.forest.slopes.size:
+            return None
         if not engines.can_pack or len(engines.packed.features) > MOST_SLOTS:
             return None
         return RowWalk(self.model.forest, engines.packed, self._start, trees.stop)
@@ -188,3 +203,6 @@ def add_margins(forest: Forest, table: Table, margin: NDArray[np.float64], team:
     else:
         engines = Engines(forest, np.zeros(table.width, np.int64))
         engines.run(engines.choose(job)[0], job, team)
+    if forest.slopes.size:
+        walk = functools.partial(walk_directly, Nodes(forest), team=team)
+        add_slopes(forest, range(forest.trees), table, walk, margin.T[:, :, None], team)

@@ -43,7 +43,7 @@ def after_round(forest: Forest, new: Forest, drop: Drop | None) -> Forest:
     if drop is not None:
         factors = np.ones(forest.trees)
         factors[drop.trees] = drop.old_factor
-        values = forest.value * np.repeat(factors, np.diff(forest.tree_start))[:, None]
-        forest = dataclasses.replace(forest, tree_weight=forest.tree_weight * factors, value=values)
+        forest = forest.scaled(factors)
+        forest = dataclasses.replace(forest, tree_weight=forest.tree_weight * factors)
         new = dataclasses.replace(new, tree_weight=new.tree_weight * drop.new_factor)
     return Forest.join([forest, new])

@@ -25,6 +25,7 @@ from hornbeam.training import dropout
 from hornbeam.training.approx import Recutter, fine_bins
 from hornbeam.training.dataset import Dataset
 from hornbeam.training.derived.derivation import Derivation
+from hornbeam.training.linear import values_for_slopes
 from hornbeam.training.resolution import finer_than_float32
 from hornbeam.training.sampling import RowSampler, samples_rows
 
@@ -47,6 +48,7 @@ class _Tracked:
     data: Dataset
     margin: F64x2
     binned: Blocks = dataclasses.field(init=False)
+    values: F64x2 | None = None  # for linear leaves
 
 
 class Trainer:
@@ -119,25 +121,38 @@ class Trainer:
             raise DataError(
                 f"the model has {len(self._intercept)} outputs, the data {self.outputs}"
             )
-        self.rounds, self._record, self._rounds_moved = self._earlier.rounds, Record(width), 0
+        self._record, self._rounds_moved = Record(width, params.linear_leaves), 0
         datasets = dict.fromkeys([self._data, *(dataset for _, dataset in self._evals)])
         self._tracked = {
-            dataset: _Tracked(dataset, self._first_margin(dataset, team)) for dataset in datasets
+            data: _Tracked(data, data.allocate((self.outputs, data.targets.rows), np.float64))
+            for data in datasets
         }
+        self._reset_margins(team)
         self._training = self._tracked[self._data]
         self._gradient, self._hessian = self._data.allocate(
             (2, self.outputs, targets.rows), np.float32
         )
 
-    def _first_margin(self, data: Dataset, team: Team) -> F64x2:
-        margin = data.allocate((self.outputs, data.targets.rows), np.float64)
-        base = data.targets.base_margin
-        if base is not None and len(base) != self.outputs:
-            raise DataError(f"base_margin has {len(base)} columns for {self.outputs} outputs")
-        margin[:] = self._intercept[:, None] if base is None else base
-        if self._earlier.trees:
-            data.add_forest(self._earlier, margin, team)
-        return margin
+    def _reset_margins(self, team: Team) -> None:
+        """From the whole rounds so far: at the start, and after a round that was interrupted."""
+        self._record.discard_unfinished()
+        forest = self._forest()
+        for data, tracked in self._tracked.items():
+            base = data.targets.base_margin
+            if base is not None and len(base) != self.outputs:
+                raise DataError(f"base_margin has {len(base)} columns for {self.outputs} outputs")
+            tracked.margin[:] = self._intercept[:, None] if base is None else base
+            if forest.trees:
+                data.add_forest(forest, tracked.margin, team)
+        self.rounds, self._is_mid_round = forest.rounds, False
+
+    def _mend(self) -> None:
+        if self._is_mid_round:
+            with hire(self._threads) as team:
+                self._reset_margins(team)
+
+    def _forest(self) -> Forest:
+        return Forest.join([self._earlier, self._record.forest(self._rounds_moved)])
 
     def _configure(self, team: Team) -> None:
         """Everything that depends on the parameters, but for the learning rate."""
@@ -152,7 +167,7 @@ class Trainer:
             self._data.schema,
             self.outputs,
             Weights.of(self._weight, targets.rows, collective),
-            label_range(targets.label, self._weight, objective, collective),
+            0.0 if targets.label is None and self._is_custom else label_range(targets.label, self._weight, objective, collective),
             objective.default_max_delta_step,
             1.0 if self._is_custom else objective.hessian_unit(targets, collective),
         )
@@ -164,14 +179,21 @@ class Trainer:
         if widths - {0, self._width}:
             raise ParameterError("multi_strategy must stay as it was for the model's earlier trees")
         blocks, derivatives = self._bin(team), (self._gradient, self._hessian)
-        state, threads = RowState(*derivatives, margin, self._data.allocate), self._threads
+        state, threads = RowState(*derivatives, margin, self._weight, self._data.allocate), self._threads
         self._grower = Grower(settings, blocks, state, self._record, threads, collective)
         self._sampler = None
         if samples_rows(params):
             self._sampler = RowSampler(params, state, self._width, blocks, threads, collective)
         if not self._is_custom:
             self._find_gradients = objective.gradients(targets, margin, *derivatives, collective)
-            self._leaf_fit = objective.leaf_fit(targets, margin, collective)
+            self._round_margin = margin
+            if params.num_parallel_tree > 1:  # whose leaves must not see each other's steps
+                self._round_margin = self._data.allocate(margin.shape, np.float64)
+            self._leaf_fit = objective.leaf_fit(targets, self._round_margin, collective)
+        if params.linear_leaves != self._record.slopes.shape[1]:
+            raise ParameterError("linear_leaves cannot change in the middle of a fit")
+        for data, tracked in self._tracked.items() if params.linear_leaves else ():
+            tracked.values = values_for_slopes(data, None if self._is_custom else self._leaf_fit)
         self._scorers = [
             (name, metric, metric.scorer(data.targets, self._tracked[data].margin, collective))
             for name, data in self._evals
@@ -219,8 +241,9 @@ class Trainer:
         self, gradient: NDArray[Any] | None = None, hessian: NDArray[Any] | None = None
     ) -> None:
         """One round. Given derivatives are (rows, outputs), and already weighted."""
+        self._mend()
         with hire(self._threads) as team:
-            drop = self._next_drop()
+            drop, self._is_mid_round = self._next_drop(), True
             shares = self._take_out(drop, team) if drop else []
             weight, leaf_fit = self._weight, None
             if gradient is None or hessian is None:
@@ -228,6 +251,8 @@ class Trainer:
                     raise ParameterError("a custom objective must give gradients in every round")
                 self._find_gradients(team, self.rounds)
                 leaf_fit = self._leaf_fit
+                if leaf_fit and self._round_margin is not self._training.margin:
+                    self._round_margin[:] = self._training.margin
             else:
                 self._gradient[:], self._hessian[:], weight = gradient.T, hessian.T, None
             rate = self.params.learning_rate / self.params.num_parallel_tree
@@ -242,6 +267,7 @@ class Trainer:
             for margin, share in shares:
                 margin += share
             self._end_round(drop)
+            self._is_mid_round = False
 
     def fit_tree(
         self, response: F64x2, weight: F64 | None, key: int, leaf_fit: LeafFit | None = None
@@ -269,9 +295,13 @@ class Trainer:
 
     def _keep(self, team: Team, rate: float) -> None:
         self._grower.keep(team, rate, self._training.binned)
+        if self._training.values is not None:
+            self._grower.fit_slopes(team, self._training.values, rate)
         for tracked in self._tracked.values():
             if tracked is not self._training:
                 self._grower.route(team, tracked.binned, tracked.margin)
+            if tracked.values is not None:
+                self._grower.route(team, tracked.binned, tracked.margin, values=tracked.values)
 
     def _end_round(self, drop: dropout.Drop | None) -> None:
         self._record.end_round()
@@ -303,6 +333,7 @@ class Trainer:
         return shares
 
     def evaluate(self) -> list[Score]:
+        self._mend()
         with hire(self._threads) as team:
             return [
                 Score(name, metric.name, scorer(team), metric.maximize)
@@ -311,6 +342,7 @@ class Trainer:
 
     def margin(self, eval_index: int | None = None) -> NDArray[np.float64]:
         """(rows, outputs), of an evaluation set, or those that the next gradients are taken at."""
+        self._mend()
         if eval_index is not None:
             return self._tracked[self._evals[eval_index][1]].margin.T.copy()
         margin = self._training.margin
@@ -322,8 +354,7 @@ class Trainer:
         return margin.T.copy()
 
     def model(self) -> Model:
-        new = self._record.forest(self._rounds_moved)
-        forest = Forest.join([self._earlier, new])
+        forest = self._forest()
         too_fine = set(self._start.finer_than_float32 if self._start else ())
         is_hist = self.params.tree_method in ("auto", "hist")
         too_fine |= finer_than_float32(forest, self._training.binned.cuts, is_hist)

@@ -16,6 +16,7 @@ from hornbeam.explain.wording import counted, label, number, output_label, value
 from hornbeam.model.float32 import readable
 from hornbeam.model.forest import LEAF
 from hornbeam.model.model import Model
+from hornbeam.model.slopes import SLOPE
 
 _FONT, _SMALL_FONT, _PADDING = 9.0, 7.5, 4.0
 _MOST_ENDS, _MOST_LEVELS = 128, 24  # without `max_depth`, a larger tree is cut short
@@ -64,6 +65,8 @@ class _Describer:
         cover = f"cover {number(forest.cover[node], 3)}" * self.with_stats
         if forest.feature[node] == LEAF:
             values = [number(value, 3, signed=True) for value in forest.value[node, :8]]
+            if forest.slopes.size and forest.slopes[node, :, SLOPE].any():
+                values[0] += " + slopes"
             return _Box(node, level, ", ".join(values) + ", …" * (forest.leaf_width > 8), cover)
         if level == depth:
             return _Box(node, level, f"… {counted(self.leaves[node], 'leaf', 'leaves')}", cover)

@@ -1,0 +1,32 @@
+import numpy as np
+import pytest
+
+from hornbeam.grow.grower import Grower
+from tests.support.fitting import assert_same_trees, fit, margins, mixed_data, trained
+
+
+@pytest.mark.parametrize("step", ["grow", "keep"])
+@pytest.mark.parametrize("params", [{}, {"rate_drop": 0.9}], ids=str)
+def test_a_round_that_is_interrupted_leaves_no_trace(step, params, monkeypatch):
+    X, y = mixed_data(300)
+    y, params = np.digitize(y, [-1, 1]), params | {"objective": "multi:softprob", "num_class": 3}
+    trainer, original, calls = trained(X, y, 2, **params), getattr(Grower, step), []
+
+    def interrupted(*arguments):
+        calls.append(original(*arguments))
+        if len(calls) == 2:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(Grower, step, interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        trainer.boost()
+    assert trainer.model().forest.trees == 6
+    for _ in range(2):
+        trainer.boost()
+    assert_same_trees(trainer.model(), fit(X, y, 4, **params))
+
+
+def test_parallel_trees_refit_their_leaves_from_the_same_margins():
+    X, y = mixed_data(300)
+    one, many = (fit(X, y, 2, objective="reg:absoluteerror", num_parallel_tree=n) for n in (1, 8))
+    np.testing.assert_allclose(margins(one, X), margins(many, X), atol=1e-9)
