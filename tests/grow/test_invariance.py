@@ -21,7 +21,13 @@ SETTINGS = {
     "by gradient": {"subsample": 0.3, "sampling_method": "gradient_based"},
     "goss": {"sampling_method": "goss", "min_child_samples": 5},
     "symmetric": {"grow_policy": "symmetric", "split_noise": 0.5, "colsample_bylevel": 0.6},
-    "linear": {"linear_leaves": 3, "subsample": 0.8, "rate_drop": 0.5, "grow_policy": "lossguide", "max_leaves": 40},
+    "linear": {
+        "linear_leaves": 3,
+        "subsample": 0.8,
+        "rate_drop": 0.5,
+        "grow_policy": "lossguide",
+        "max_leaves": 40,
+    },
     "noise": {"split_noise": 0.5},
     "dropout": {"rate_drop": 0.5, "one_drop": True},
     "vector leaves": {
@@ -117,7 +123,10 @@ def test_an_integer_weight_is_repeated_rows(method, objective):
 def test_exact_heeds_neither_weightless_gaps_nor_scale_when_it_places_unseen_rows():
     X, y = mixed_data(400, gaps=0, levels=9)
     gappy, weight = np.where(np.arange(400)[:, None] % 5, X, np.nan), np.arange(400) % 5 > 0
-    models = fit(gappy, y, 3, weight, tree_method="exact"), fit(X[weight], y[weight], 3, tree_method="exact")
+    models = (
+        fit(gappy, y, 3, weight, tree_method="exact"),
+        fit(X[weight], y[weight], 3, tree_method="exact"),
+    )
     np.testing.assert_allclose(*(margins(model, gappy) for model in models), atol=1e-7)
     X, params = mixed_data(400, gaps=0.3, levels=9)[0], {"tree_method": "exact", "subsample": 0.6}
     before, after = (margins(fit(data, y, **params), data) for data in (X, X * 2.0**-40))

@@ -6,8 +6,8 @@ import pytest
 from hornbeam.data.schema import Column, Schema
 from hornbeam.errors import ModelError
 from hornbeam.model import Model
-from hornbeam.model.forest import ARRAY_TYPES
 from hornbeam.model.checks import check_model
+from hornbeam.model.forest import ARRAY_TYPES
 from hornbeam.params import Params, parse
 from hornbeam.params.declared import MAX_DEPTH
 from tests.support.forests import forest_of, random_model

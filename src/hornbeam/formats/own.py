@@ -5,6 +5,7 @@ do not know, so a part that affects predictions is also named under `requires`, 
 that lacks it refuses the file.
 """
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,7 +15,7 @@ from hornbeam.data.schema import Schema
 from hornbeam.data.values import value_from_json, value_to_json
 from hornbeam.formats import container
 from hornbeam.model import Forest, Model
-from hornbeam.model.checks import check_model, require
+from hornbeam.model.checks import check_model
 from hornbeam.model.derived import DERIVED_ARRAYS, Derived
 from hornbeam.model.forest import ARRAY_TYPES
 from hornbeam.params import SETTINGS, Params, parse
@@ -32,6 +33,9 @@ def write(model: Model) -> bytes:
 def read(data: bytes) -> Model:
     header, arrays = container.unpack(data)
     model = restore(header, forest_from(arrays))
+    if "slopes" in header["requires"]:
+        forest = dataclasses.replace(model.forest, slopes=arrays["slopes"])
+        model = dataclasses.replace(model, forest=forest)
     if "derived" in header["requires"]:
         derived = Derived(**{name: arrays[f"derived {name}"] for name in DERIVED_ARRAYS})
         model = dataclasses.replace(model, derived=derived)
@@ -47,7 +51,7 @@ def _optional_parts(forest: Forest) -> list[str]:
 
 
 def forest_from(arrays: container.Arrays) -> Forest:
-    return Forest(**{name: arrays[name] for name in {*ARRAY_TYPES, *{"slopes"} & arrays.keys()}})
+    return Forest(**{name: arrays[name] for name in ARRAY_TYPES})
 
 
 def describe(model: Model) -> dict[str, Any]:
@@ -69,7 +73,6 @@ def describe(model: Model) -> dict[str, Any]:
 def restore(header: Mapping[str, Any], forest: Forest) -> Model:
     if unknown := set(header["requires"]) - KNOWN_PARTS:
         raise container.too_new(f"has {', '.join(sorted(unknown))}")
-    require(("slopes" in header["requires"]) == bool(forest.slopes.size), "its slopes are amiss")
     classes, best_score = header["classes"], header["best_score"]
     return Model(
         schema=Schema.from_json(header["schema"]),

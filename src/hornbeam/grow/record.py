@@ -57,7 +57,10 @@ class Record(Struct):
 
     def discard_unfinished(self) -> None:
         """Forget the trees of a round that did not end."""
-        del self._tree_output[self._round_start[-1] :], self._tree_start[self._round_start[-1] + 1 :]
+        del (
+            self._tree_output[self._round_start[-1] :],
+            self._tree_start[self._round_start[-1] + 1 :],
+        )
         self.size = self._tree_start[-1]
         self.slopes[self.size :] = 0
 

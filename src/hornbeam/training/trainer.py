@@ -167,7 +167,9 @@ class Trainer:
             self._data.schema,
             self.outputs,
             Weights.of(self._weight, targets.rows, collective),
-            0.0 if targets.label is None and self._is_custom else label_range(targets.label, self._weight, objective, collective),
+            0.0
+            if targets.label is None and self._is_custom
+            else label_range(targets.label, self._weight, objective, collective),
             objective.default_max_delta_step,
             1.0 if self._is_custom else objective.hessian_unit(targets, collective),
         )
@@ -179,7 +181,10 @@ class Trainer:
         if widths - {0, self._width}:
             raise ParameterError("multi_strategy must stay as it was for the model's earlier trees")
         blocks, derivatives = self._bin(team), (self._gradient, self._hessian)
-        state, threads = RowState(*derivatives, margin, self._weight, self._data.allocate), self._threads
+        state, threads = (
+            RowState(*derivatives, margin, self._weight, self._data.allocate),
+            self._threads,
+        )
         self._grower = Grower(settings, blocks, state, self._record, threads, collective)
         self._sampler = None
         if samples_rows(params):
