@@ -21,13 +21,12 @@ from hornbeam.runtime.hashing import key_of
 from hornbeam.runtime.spans import F64, I32, F32x2, F64x2
 from hornbeam.runtime.team import Team, hire, thread_count
 from hornbeam.training.dataset import Dataset
-from hornbeam.training.derived.ordered import Group, Shuffled, marks_of
+from hornbeam.training.derived.ordered import MOST_CATEGORIES_KEPT, Group, Shuffled, marks_of
 from hornbeam.training.derived.pairs import choose_pairs
 
 Evals = Sequence[tuple[str, Dataset]]
 
 FEWEST_CATEGORIES = 3  # with fewer, one split says all that statistics could
-MOST_CATEGORIES_KEPT = 32  # with more, the trees see a column only through its statistics
 MOST_TARGETS = 8
 _ROWS_PER_THREAD = 4096
 _FOR_ORDER = -3

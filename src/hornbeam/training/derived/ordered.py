@@ -10,13 +10,14 @@ from hornbeam.data.cells import EMPTY, key_with, slot_of, slots_for
 from hornbeam.data.schema import Schema
 from hornbeam.data.table import DenseTable, read_column
 from hornbeam.runtime.hashing import draw
-from hornbeam.runtime.jit import kernel
+from hornbeam.runtime.jit import helper, kernel
 from hornbeam.runtime.spans import F64, I32, I64, U32, F32x2, F64x2, I32x2, scratch, view_as
 from hornbeam.runtime.team import Team
 
 Group = tuple[int, ...]
 
 PRIOR_ROWS = 2.0  # how many rows' worth of the overall mean each cell starts with
+MOST_CATEGORIES_KEPT = 32  # with more, the trees see a column only through its statistics
 _BLOCK = 1024
 
 
@@ -35,6 +36,7 @@ class Shuffled:
     codes: I32x2  # (columns, rows): the code plus one, or 0 if missing
     excess: F64x2  # (rows, targets), over the mean of all
     weight: F64  # whose mean is 1
+    step: F64  # per target: effects are rounded to multiples of it
 
     @classmethod
     def of(
@@ -58,7 +60,8 @@ class Shuffled:
         for place, column in enumerate(columns):
             _read_codes(table, column, rows, read, codes[place])
         places = {column: place for place, column in enumerate(columns)}
-        return cls(rows, places, schema.category_counts() + 1, codes, label.T.copy(), weight)
+        sizes = schema.category_counts() + 1
+        return cls(rows, places, sizes, codes, label.T.copy(), weight, _step(label, weight))
 
     def first(self, count: int) -> "Shuffled":
         return dataclasses.replace(
@@ -85,12 +88,22 @@ class Shuffled:
             slots = np.full(slots_for(most), EMPTY, np.int32)
             cells = _number_cells(self.codes, places, slots, keys, cell)
             sums = np.zeros((cells, 1 + each))
-            _accumulate(cell, self.excess, self.weight, PRIOR_ROWS, sums, values[item])
-            sums[:, 2:] /= sums[:, :1] + PRIOR_ROWS
+            _accumulate(cell, self.excess, self.weight, self.step, sums, values[item])
             found[item] = Cells(keys[:cells].copy(), sums[:, 1:].astype(np.float32))
 
         team.each(tally_group, len(groups))
         return [found[item] for item in range(len(groups))], values.reshape(-1, rows)
+
+
+def _step(excess: F64x2, weight: F64) -> F64:
+    """An ordered mean wanders as rows go by, and fine splits on it would pick out runs of rows.
+
+    The step is small beside the labels' spread, and beside the chance of a rare class.
+    """
+    spread = np.sqrt((excess**2 * weight).mean(axis=1))
+    room = np.minimum(excess.max(axis=1), -excess.min(axis=1))
+    step = np.minimum(spread / 16, room / 8)
+    return np.where(step > 0, step, 1.0)
 
 
 def marks_of(table: DenseTable) -> U32:
@@ -144,17 +157,25 @@ def _number_cells(codes: I32x2, places: I32, slots: I32, keys: I64, cell: I32) -
     return cells
 
 
+@helper
+def _effect(excess: float, weight: float, step: float) -> float:
+    return float(np.rint(excess / ((weight + PRIOR_ROWS) * step)) * step + 0.0)
+
+
 @kernel
 def _accumulate(
-    cell: I32, excess: F64x2, weight: F64, prior: float, sums: F64x2, values: F32x2
+    cell: I32, excess: F64x2, weight: F64, step: F64, sums: F64x2, values: F32x2
 ) -> None:
-    """`sums` gets each cell's weight, count and excess. `values` is (1 + targets, rows)."""
+    """`sums` gets each cell's weight, count and effects. `values` is (1 + targets, rows)."""
     for row in range(len(cell)):
         own = sums[cell[row]]
         for target in range(excess.shape[1]):
-            values[1 + target, row] = own[2 + target] / (own[0] + prior)
+            values[1 + target, row] = _effect(own[2 + target], own[0], step[target])
             own[2 + target] += weight[row] * excess[row, target]
         own[0] += weight[row]
         own[1] += 1
     for row in range(len(cell)):
         values[0, row] = sums[cell[row], 1] - 1
+    for each in range(len(sums)):
+        for target in range(len(step)):
+            sums[each, 2 + target] = _effect(sums[each, 2 + target], sums[each, 0], step[target])

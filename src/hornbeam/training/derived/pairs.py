@@ -11,11 +11,13 @@ import numpy as np
 
 from hornbeam.runtime.spans import F64, F64x2
 from hornbeam.runtime.team import Team
-from hornbeam.training.derived.ordered import Group, Shuffled
+from hornbeam.training.derived.ordered import MOST_CATEGORIES_KEPT, Group, Shuffled
 
 _MOST_COLUMNS = 16  # that are tried in pairs
 _MOST_VALUES = 1 << 16  # rows x targets that the choice is made on
-_LEAST_SCORE = 10.0  # the squared error that a candidate must explain, in rows' worth
+_LEAST_SCORE = 5.0  # the squared error that a candidate must explain, in rows' worth
+# Trees combine columns of few categories well, so a group of those must explain this share of it.
+_LEAST_SHARE = 0.01
 _LEAST_NEWS = 1e-3  # the share of a candidate's variance that must be its own
 _EXTENDED = 6  # of the best pairs, which are then tried with a third column
 
@@ -32,7 +34,7 @@ def choose_pairs(
         singles = sorted(singles[at] for at in np.argsort(-fit, kind="stable")[:_MOST_COLUMNS])
     pairs = [one + other for one, other in itertools.combinations(singles, 2)]
     chosen = _select(sample, singles, list(filter(is_allowed, pairs)), most, team)
-    if _EXTENDED:
+    if chosen:
         triples = {tuple(sorted({*pair, *one})) for pair in chosen[:_EXTENDED] for one in singles}
         candidates = sorted(filter(is_allowed, triples | set(chosen)))
         chosen = _select(sample, singles, candidates, most, team)
@@ -67,13 +69,16 @@ def _select(
 
     for place in range(len(singles)):
         take(place)
+    is_easy = [sample.sizes[list(group)].max() <= MOST_CATEGORIES_KEPT + 1 for group in groups]
+    least_share = np.maximum(_LEAST_SCORE / effects.shape[1], np.multiply(is_easy, _LEAST_SHARE))
     chosen: list[Group] = []
     while len(chosen) < most:
         variance, shared = products.diagonal()[:-1], products[-1, :-1]
         explained = np.zeros(len(groups))
         np.divide(shared**2, variance, out=explained, where=variance > least_variance)
+        explained[explained <= least_share * products[-1, -1]] = 0
         best = int(explained.argmax())
-        if explained[best] <= _LEAST_SCORE * max(products[-1, -1], 0) / effects.shape[1]:
+        if not explained[best]:
             break
         chosen.append(groups[best])
         take(best)
