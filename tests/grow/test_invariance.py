@@ -131,3 +131,14 @@ def test_exact_heeds_neither_weightless_gaps_nor_scale_when_it_places_unseen_row
     X, params = mixed_data(400, gaps=0.3, levels=9)[0], {"tree_method": "exact", "subsample": 0.6}
     before, after = (margins(fit(data, y, **params), data) for data in (X, X * 2.0**-40))
     np.testing.assert_array_equal(before, after)
+
+
+def test_skipping_dominant_bins_loses_nothing(monkeypatch):
+    rng = np.random.default_rng(0)
+    X = np.where(rng.random((3000, 120)) < 0.03, rng.normal(size=(3000, 120)), rng.normal(size=120))
+    X[:, 1], X[:, 2] = np.where(X[:, 1] > 1, X[:, 1], np.nan), rng.integers(0, 400, 3000)
+    y, types = np.nansum(X[:, :30], axis=1) % 5, ["q", "q", "c", *"q" * 117]
+    skipping = trained(X, y, 3, None, types, subsample=0.8)
+    assert skipping._grower._page.columns.is_sparse
+    monkeypatch.setattr(dataset, "skip_dominant_bins", lambda columns, *_: columns)
+    assert_same_trees(skipping.model(), fit(X, y, 3, None, types, subsample=0.8))

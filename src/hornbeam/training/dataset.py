@@ -12,6 +12,7 @@ from hornbeam.data.bundles import find_bundles
 from hornbeam.data.columns import Columns, bin_table
 from hornbeam.data.cuts import Cuts
 from hornbeam.data.cutting import find_cuts
+from hornbeam.data.dominant import skip_dominant_bins
 from hornbeam.data.page import Page, make_page
 from hornbeam.data.schema import Schema
 from hornbeam.data.table import Table
@@ -103,9 +104,8 @@ class Dataset:
         columns, kept = self.columns(cuts, team), self._kept
         if not with_pages:
             return Blocks([columns])
-        if kept.page is None or kept.page.columns is not columns:
-            bundles = [] if columns.is_sparse else find_bundles(columns, team)
-            kept.page = make_page(columns, bundles, team)
+        if kept.page is None or kept.page.columns.cuts is not cuts:
+            kept.page = _quickest_page(columns, team)
         return Blocks([columns], [kept.page])
 
     def allocate(self, shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
@@ -118,6 +118,15 @@ class Dataset:
 
     def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"_kept": _Kept()}
+
+
+def _quickest_page(columns: Columns, team: Team) -> Page:
+    if columns.is_sparse:
+        return make_page(columns, [], team)
+    bundles = find_bundles(columns, team)
+    saved = sum(len(bundle.features) - 1 for bundle in bundles)
+    updates = int(np.count_nonzero(columns.cuts.bins > 1)) - saved
+    return make_page(skip_dominant_bins(columns, updates, team), bundles, team)
 
 
 def _are_equal(one: F64 | None, other: F64 | None) -> bool:
