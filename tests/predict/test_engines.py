@@ -10,6 +10,7 @@ from scipy import sparse
 
 from hornbeam.data.table import DenseTable, SparseTable
 from hornbeam.predict import Predictor
+from hornbeam.predict.crowns import IS_UNIFORM
 from hornbeam.predict.engines import DIRECT, LEVELS, LOCKSTEP, Engines
 from hornbeam.predict.job import Job
 from hornbeam.runtime.team import hire
@@ -164,3 +165,39 @@ def test_a_plan_is_built_once_calls_have_paid_for_it():
 
     choices = [chosen(4) for _ in range(500)]
     assert (choices[0], choices[-1], chosen(100_000)) == (DIRECT, LOCKSTEP, LEVELS)
+
+
+def symmetric_tree(rng, depth, odd_one):
+    """A full tree with one split a level. `odd_one` alters the last node of every level."""
+    nodes = []
+    for level in range(depth):
+        feature = int(rng.integers(3))
+        split = {"feature": feature, "threshold": rng.normal(), "default_left": rng.random() < 0.5}
+        if feature == 0:
+            split["categories"] = sorted(rng.choice(7, 3, replace=False))
+        nodes += [split | {"left": 2 * (len(nodes) + place) + 1} for place in range(2**level)]
+        nodes[-1] |= odd_one(split)
+    return nodes + [{"value": value} for value in rng.normal(size=2**depth)]
+
+
+ODD_ONES = {
+    "none": lambda split: {},
+    "feature": lambda split: {"feature": (0, 2, 1)[split["feature"]]},
+    "threshold": lambda split: {"threshold": split["threshold"] + 1},
+    "missing": lambda split: {"default_left": not split["default_left"]},
+    "other code": lambda split: {"categories": [code + 1 for code in split.get("categories", [])]},
+    "fewer codes": lambda split: {"categories": split.get("categories", [])[:2]},
+}
+
+
+@pytest.mark.parametrize("odd_one", ODD_ONES)
+def test_symmetric_and_nearly_symmetric_trees(odd_one):
+    rng = np.random.default_rng(0)
+    trees = [symmetric_tree(rng, depth, ODD_ONES[odd_one]) for depth in (1, 3, 4, 5, 6, 8, 10)]
+    model = dataclasses.replace(random_model(width=3, categories={0: 8}), forest=forest_of(trees))
+    engines = Engines(model.forest, model.schema.category_counts())
+    table = DenseTable(random_rows(model, 2000, missing=0.3))
+    margin = margin_by(LEVELS, model, table, engines=engines)
+    np.testing.assert_array_equal(margin, slow_margin(model, table))
+    is_uniform = engines.by_levels.crowns.levels[:27, IS_UNIFORM]
+    assert is_uniform.all() == (odd_one == "none")

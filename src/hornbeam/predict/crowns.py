@@ -21,7 +21,7 @@ from hornbeam.model.forest import LEAF, Forest, starts_of
 from hornbeam.predict.columns import Columns, plan_columns
 from hornbeam.predict.nodes import Nodes
 from hornbeam.predict.packed import Packed
-from hornbeam.runtime.jit import kernel
+from hornbeam.runtime.jit import helper, kernel
 from hornbeam.runtime.lookup import PADDING, wide_table
 from hornbeam.runtime.spans import F64, I32, I64, U8, Bools, I64x2, aligned
 from hornbeam.runtime.structs import Struct
@@ -30,8 +30,9 @@ POSITIONS = 256
 FRINGE = 128  # splits at most, as in any level: a choice has seven bits
 # A level's tables, in this order. The top bit of a choice is its test's flip.
 CHOICE, LIMIT, NEXT, MASK = range(4)
-# What is known of a level: its count of positions, its tables, and its run of `choices`.
-SIZE, TABLES, FIRST_CHOICE, STOP_CHOICE = range(4)
+# What is known of a level: its count of positions, its tables, its run of `choices`, and whether
+# all its positions make the same split, as in a symmetric tree. If so, only the first has entries.
+SIZE, TABLES, FIRST_CHOICE, STOP_CHOICE, IS_UNIFORM = range(5)
 # Below this depth, a level is left to the tails unless it holds this share of the root's cover.
 _ALWAYS_WORTHWHILE, _WORTHWHILE_SHARE = 14, 0.04
 
@@ -44,6 +45,7 @@ class _Layout(Struct):
     position: U8  # and their positions
     first_split: I64  # (levels + 1,)
     size: I64  # (levels,)
+    is_uniform: Bools
     first_level: I64  # (trees + 1,)
     exit_start: I64  # (trees + 1,)
     exit: I32  # the node at each position
@@ -71,7 +73,8 @@ class Crowns(Struct):
         self.column_count = len(columns.slot) + int(np.diff(columns.first_of_tree).max())
         sizes = layout.size[:level_count]
         table_start = starts_of(-(-sizes // PADDING) * PADDING * (MASK + packed.has_sets))
-        self.levels = np.stack([sizes, table_start[:-1], sizes, sizes], axis=1)
+        is_uniform = layout.is_uniform[:level_count]
+        self.levels = np.stack([sizes, table_start[:-1], sizes, sizes, is_uniform], axis=1)
         self.tables = aligned(int(table_start[-1]), np.uint8)
         self.tables[:] = 255
         self.choices = np.empty(len(splits), np.int64)
@@ -109,12 +112,33 @@ def _lay_out(forest: Forest, packed: Packed) -> _Layout:
         position=np.empty(most, np.uint8),
         first_split=np.empty(most + 1, np.int64),
         size=np.empty(most, np.int64),
+        is_uniform=np.empty(most, np.bool_),
         first_level=np.zeros(forest.trees + 1, np.int64),
         exit_start=np.zeros(forest.trees + 1, np.int64),
         exit=np.empty(most + padding, np.int32),
     )
     _grow_crowns(layout)
     return layout
+
+
+@helper
+def _alike(nodes: Nodes, splits: I64) -> bool:
+    first = splits[0]
+    codes = nodes.categories[nodes.category_start[first] : nodes.category_start[first + 1]]
+    for index in range(1, len(splits)):
+        node = splits[index]
+        start = nodes.category_start[node]
+        if (
+            nodes.feature[node] != nodes.feature[first]
+            or nodes.default_left[node] != nodes.default_left[first]
+            or nodes.category_start[node + 1] - start != len(codes)
+            or (len(codes) == 0 and nodes.threshold[node] != nodes.threshold[first])
+        ):
+            return False
+        for entry in range(len(codes)):
+            if nodes.categories[start + entry] != codes[entry]:
+                return False
+    return True
 
 
 @kernel
@@ -140,6 +164,11 @@ def _grow_crowns(layout: _Layout) -> None:
                     size, splits, cover = size + 1, splits + 1, cover + layout.cover[node]
             if size == before:
                 break
+            first = layout.first_split[level]
+            layout.is_uniform[level] = size == 2 * before and _alike(
+                nodes, layout.split[first:splits]
+            )
+            splits = first + 1 if layout.is_uniform[level] else splits
             layout.size[level], layout.first_split[level + 1] = before, splits
             level += 1
             is_slight = cover < _WORTHWHILE_SHARE * layout.cover[root]

@@ -11,6 +11,7 @@ from hornbeam.predict.crowns import (
     CHOICE,
     FIRST_CHOICE,
     FRINGE,
+    IS_UNIFORM,
     LIMIT,
     MASK,
     NEXT,
@@ -94,9 +95,15 @@ def _descend(crowns: Crowns, tree: int, block: Block, row: int, has_sets: int) -
         level = crowns.levels[number]
         size, start, first = level[SIZE], level[TABLES], level[FIRST_CHOICE]
         stride = (size + PADDING - 1) & -PADDING
+        byte = simd.load(ranks, crowns.choices[first] * BLOCK, LANES)
+        if level[IS_UNIFORM]:
+            if has_sets:
+                byte &= tables[start + MASK * stride]
+            byte -= tables[start + CHOICE * stride] >> 7
+            position = simd.select(byte > tables[start + LIMIT * stride], position + size, position)
+            continue
         flagged = look_up(tables, start + CHOICE * stride, size, position)
         choice = flagged & 127
-        byte = simd.load(ranks, crowns.choices[first] * BLOCK, LANES)
         for other in range(1, level[STOP_CHOICE] - first):
             column = simd.load(ranks, crowns.choices[first + other] * BLOCK, LANES)
             byte = simd.select(choice == other, column, byte)
