@@ -94,7 +94,8 @@ def _check_derived(derived: Derived, schema: Schema) -> None:
         and derived.statistics.shape == (cells, 1 + len(derived.targets)),
         "its derived arrays do not fit each other",
     )
-    require(within_limit(derived.width, MAX_FEATURES, "features"), "its trees have no features")
+    width = within_limit(derived.width, MAX_FEATURES, "features")
+    require(width > len(derived.kept), "it derives nothing")
     check_runs(derived.cell_start, len(groups), within_limit(cells, MAX_CELLS, "cells"), 1, "cells")
     require(np.isfinite(derived.statistics).all(), "a target statistic is not finite")
     require(in_range(derived.targets, 0, 2**31), "a target statistic is of no label")

@@ -53,7 +53,8 @@ class Derivation:
         threads = min(thread_count(params.nthread), 1 + table.rows // _ROWS_PER_THREAD)
         with hire(threads) as team:
             if self._derived is None:
-                derived, values = _begin(params, data, table, start is not None, team)
+                has_trees = start is not None and start.forest.trees > 0
+                derived, values = _begin(params, data, table, has_trees, team)
             else:
                 derived, values = self._derived, _go_on(params, data, table, self._derived, team)
         if not len(values):

@@ -1,0 +1,92 @@
+import numpy as np
+import pytest
+
+from hornbeam.data.schema import Column, Schema
+from hornbeam.data.table import DenseTable
+from hornbeam.runtime.team import hire
+from hornbeam.training.derived.ordered import PRIOR_ROWS, Shuffled, marks_of
+from hornbeam.training.derived.pairs import choose_pairs
+
+
+def shuffled_of(codes, label, weight=None, seed=0):
+    sizes = np.nanmax(codes, axis=0).astype(int) + 1
+    columns = {at: Column("category", tuple(range(size))) for at, size in enumerate(sizes)}
+    weight = np.ones(len(codes)) if weight is None else weight
+    schema = Schema(len(sizes), None, columns)
+    return Shuffled.of(DenseTable(codes), schema, list(columns), label, weight, seed)
+
+
+@pytest.mark.parametrize("targets", [0, 1, 3])
+@pytest.mark.parametrize("is_weighted", [False, True])
+def test_statistics_match_a_slow_count(targets, is_weighted):
+    rng = np.random.default_rng(targets)
+    codes = rng.integers(0, [40, 3, 5], (300, 3)).astype(float)
+    codes[rng.random(codes.shape) < 0.1] = np.nan
+    label = rng.normal(5, 2, (targets, 300))
+    weight = rng.integers(0, 4, 300) / 7 if is_weighted else np.ones(300)
+    shuffled, groups = shuffled_of(codes, label, weight), [(0,), (0, 1), (0, 1, 2)]
+    with hire(2) as team:
+        cells, values = shuffled.tally(groups, team)
+    order = shuffled.rows
+    assert sorted(order) == list(np.flatnonzero(weight)) != list(order)
+    weight = weight[order] / weight[order].mean()
+    excess = label[:, order] - (label[:, order] @ weight / weight.sum())[:, None]
+
+    def effects(rows):
+        mean = excess[:, rows] @ weight[rows] / (weight[rows].sum() + PRIOR_ROWS)
+        return np.rint(mean / shuffled.step) * shuffled.step
+
+    for group, found, ordered in zip(groups, cells, np.split(values, 3), strict=True):
+        digits = np.nan_to_num(codes[order][:, group] + 1).astype(int)
+        keys = digits @ 65_536 ** np.arange(len(group))[::-1]
+        assert sorted(found.keys) == sorted(set(keys))
+        for place, key in enumerate(keys):
+            same = np.flatnonzero(keys == key)
+            wanted = [len(same) - 1, *effects(same[same < place])]
+            np.testing.assert_allclose(ordered[:, place], wanted, atol=1e-6)
+            stored = found.statistics[found.keys == key][0]
+            np.testing.assert_allclose(stored, [len(same), *effects(same)], atol=1e-6)
+
+
+@pytest.mark.parametrize(("shift", "scale"), [(1e9, 1), (0, 1e-8)])
+def test_effects_follow_the_labels_scale(shift, scale):
+    rng = np.random.default_rng(0)
+    codes, label = rng.integers(0, 9, (200, 1)).astype(float), rng.integers(0, 64, (1, 200)) / 8
+    with hire(1) as team:
+        usual = shuffled_of(codes, label).tally([(0,)], team)[1][1]
+        moved = shuffled_of(codes, label * scale + shift).tally([(0,)], team)[1][1]
+    assert len(set(usual)) > 10
+    np.testing.assert_allclose(moved / scale, usual, rtol=1e-5)
+
+
+def test_a_rare_class_is_not_rounded_away():
+    codes = np.repeat([[0.0], [1], [2]], 10_000, axis=0)
+    label = np.zeros((1, 30_000))
+    label[0, [0, 10_000, 10_001, 20_000, 20_001, 20_002]] = 1
+    with hire(1) as team:
+        (cells,), _ = shuffled_of(codes, label).tally([(0,)], team)
+    effects = cells.statistics[np.argsort(cells.keys), 1]
+    np.testing.assert_allclose(effects, [-1e-4, 0, 1e-4], atol=2e-5)
+
+
+@pytest.mark.parametrize("columns", [5, 20])
+def test_the_pair_that_matters_is_chosen_first(columns):
+    rng = np.random.default_rng(0)
+    codes = rng.integers(0, 12, (4000, columns))
+    alone = rng.normal(size=12)[codes[:, 0]] + rng.normal(size=4000)
+    together = rng.normal(size=(12, 12))[codes[:, 1], codes[:, 3]]
+    with hire(1) as team:
+        shuffled = shuffled_of(codes.astype(float), (alone + together)[None])
+        assert choose_pairs(shuffled, 1, lambda group: True, team) == [(1, 3)]
+        assert choose_pairs(shuffled, 9, lambda group: 3 not in group, team) == []
+        assert choose_pairs(shuffled_of(codes.astype(float), alone[None]), 9, bool, team) == []
+
+
+def test_marks_tell_rows_apart_whatever_their_type():
+    rows = np.random.default_rng(0).normal(size=(3000, 3))
+    rows[0] = 0.0, np.nan, 1
+    narrow = rows.astype(np.float32)
+    narrow[0] = -0.0, -np.nan, 1
+    marks = marks_of(DenseTable(rows))
+    assert len(set(marks)) == 3000
+    np.testing.assert_array_equal(marks, marks_of(DenseTable(narrow)))
