@@ -13,10 +13,10 @@ from tests.support.shops import fit, shops
 FRAME, LABEL = shops(600)
 
 
-@pytest.fixture(scope="module", params=[1, 3])
+@pytest.fixture(scope="module", params=["constant", "linear", "classes"])
 def model(request):
-    if request.param == 1:
-        return fit(FRAME, LABEL).__hornbeam_model__()
+    if request.param != "classes":
+        return fit(FRAME, LABEL, linear_leaves=int(request.param == "linear")).__hornbeam_model__()
     label = np.digitize(LABEL, [-1, 2])
     return fit(FRAME, label, objective="multi:softprob", num_class=3).__hornbeam_model__()
 

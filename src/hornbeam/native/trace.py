@@ -101,7 +101,7 @@ def trace(serving: Serving, X: Any, y: Any, sample_weight: Any) -> Trace:
             margin[output] += values[leaf]
             for line in _row_lines(before[output], own, leaf, margin[output]):
                 result.rows.append(where | line)
-            for line in _node_lines(model, tree, values, leaf, own, ridge):
+            for line in _node_lines(model.expanded, tree, values, leaf, own, ridge):
                 result.nodes.append(where | line)
     return result
 

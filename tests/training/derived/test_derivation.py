@@ -25,6 +25,7 @@ TASKS = {
     "classes": ({"objective": "multi:softprob", "num_class": 3}, np.digitize(LABEL, [-1, 2])),
     "vectors": ({"multi_strategy": "multi_output_tree"}, np.column_stack([LABEL, LABEL**2])),
     "dropout": ({"rate_drop": 0.3, "tree_method": "approx"}, LABEL),
+    "linear": ({"linear_leaves": 2}, LABEL),
     "exact": ({"tree_method": "exact"}, LABEL),
 }
 
@@ -197,6 +198,22 @@ def test_what_cannot_work_is_refused():
         Derivation(parse(DERIVE), matrix.dataset(), [], None, cluster)
     with pytest.raises(ParameterError, match="cannot change"):
         Trainer(parse(DERIVE), matrix.dataset()).set_params(parse(OFF))
+
+
+def test_a_query_sees_none_of_its_own_labels():
+    query = np.arange(len(LABEL)) // 10
+    frame = FRAME.assign(user=query.astype(str))
+    matrix = hornbeam.DMatrix(frame, LABEL > 1, qid=query)
+    used = hornbeam.train(DERIVE | {"objective": "rank:pairwise"}, matrix).get_score()
+    assert "town" in used
+    assert "user" not in used
+
+
+def test_a_trace_and_a_histogram_follow_the_trees_features():
+    booster = fit(FRAME, LABEL)
+    assert "effect(town, item) < " in repr(booster[:1].trace(FRAME[:9], LABEL[:9]))
+    splits = booster.get_split_value_histogram("price", as_pandas=False)[:, 1].sum()
+    assert splits == booster.get_score()["price"]
 
 
 def test_the_estimators_take_the_parameters():

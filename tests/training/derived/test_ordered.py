@@ -8,23 +8,26 @@ from hornbeam.training.derived.ordered import PRIOR_ROWS, Shuffled, marks_of
 from hornbeam.training.derived.pairs import choose_pairs
 
 
-def shuffled_of(codes, label, weight=None, seed=0):
+def shuffled_of(codes, label, weight=None, query=None):
     sizes = np.nanmax(codes, axis=0).astype(int) + 1
     columns = {at: Column("category", tuple(range(size))) for at, size in enumerate(sizes)}
     weight = np.ones(len(codes)) if weight is None else weight
     schema = Schema(len(sizes), None, columns)
-    return Shuffled.of(DenseTable(codes), schema, list(columns), label, weight, seed)
+    return Shuffled.of(DenseTable(codes), schema, list(columns), label, weight, 0, query)
 
 
 @pytest.mark.parametrize("targets", [0, 1, 3])
 @pytest.mark.parametrize("is_weighted", [False, True])
-def test_statistics_match_a_slow_count(targets, is_weighted):
+@pytest.mark.parametrize("has_queries", [False, True])
+def test_statistics_match_a_slow_count(targets, is_weighted, has_queries):
     rng = np.random.default_rng(targets)
     codes = rng.integers(0, [40, 3, 5], (300, 3)).astype(float)
     codes[rng.random(codes.shape) < 0.1] = np.nan
     label = rng.normal(5, 2, (targets, 300))
     weight = rng.integers(0, 4, 300) / 7 if is_weighted else np.ones(300)
-    shuffled, groups = shuffled_of(codes, label, weight), [(0,), (0, 1), (0, 1, 2)]
+    query = rng.integers(0, 60, 300) if has_queries else np.arange(300)
+    shuffled = shuffled_of(codes, label, weight, query if has_queries else None)
+    groups = [(0,), (0, 1), (0, 1, 2)]
     with hire(2) as team:
         cells, values = shuffled.tally(groups, team)
     order = shuffled.rows
@@ -42,7 +45,8 @@ def test_statistics_match_a_slow_count(targets, is_weighted):
         assert sorted(found.keys) == sorted(set(keys))
         for place, key in enumerate(keys):
             same = np.flatnonzero(keys == key)
-            wanted = [len(same) - 1, *effects(same[same < place])]
+            others = same[query[order[same]] != query[order[place]]]
+            wanted = [len(others), *effects(others[others < place])]
             np.testing.assert_allclose(ordered[:, place], wanted, atol=1e-6)
             stored = found.statistics[found.keys == key][0]
             np.testing.assert_allclose(stored, [len(same), *effects(same)], atol=1e-6)

@@ -73,6 +73,7 @@ def steps() -> Iterator[Step]:
     for layout in _LAYOUTS:
         yield layout, functools.partial(_use, layout, "binary:logistic")
     yield "several classes", functools.partial(_use, "categories", "multi:softprob")
+    yield "derived features", _derive
     for name in OBJECTIVES:
         if name.count(":") == 1:  # longer names belong to imported models, which only predict
             yield name, functools.partial(_fit_both_ways, {"objective": name})
@@ -138,6 +139,13 @@ def _fit_both_ways(given: dict[str, Any]) -> None:
 def _fit_and_predict(given: dict[str, Any], layout: str) -> None:
     booster, features = _fit(given, layout, _ROWS // 4)
     booster.inplace_predict(features)
+
+
+def _derive() -> None:
+    given = {"target_statistics": True, "category_pairs": 1}
+    booster, features = _fit(given, "categories", _FEW_ROWS)
+    booster.inplace_predict(features)
+    booster.predict_row([None] * booster.num_features())
 
 
 def _use(layout: str, objective: str) -> None:

@@ -177,7 +177,9 @@ def _begin(
     singles, paired, dates = _sources(params, schema)
     targets = _choose_targets(params, data.targets)
     label, seed = _labels(params, data.targets, targets), key_of(params.seed, _FOR_ORDER)
-    shuffled = Shuffled.of(table, schema, paired or singles, label, weight, seed)
+    shuffled = Shuffled.of(
+        table, schema, paired or singles, label, weight, seed, data.targets.query
+    )
     groups: list[Group] = [(column,) for column in singles]
     if paired and len(targets):
         sets = list(map(set, groups_of(params, schema)))
@@ -224,7 +226,7 @@ def _go_on(params: Params, data: Dataset, table: DenseTable, derived: Derived, t
         columns = sorted({column for group in groups for column in group})
         label = _labels(params, data.targets, derived.targets)
         seed = key_of(params.seed, _FOR_ORDER)
-        shuffled = Shuffled.of(table, data.schema, columns, label, weight, seed)
+        shuffled = Shuffled.of(table, data.schema, columns, label, weight, seed, data.targets.query)
         _place(shuffled.tally(groups, team)[1], shuffled, values)
     return values
 

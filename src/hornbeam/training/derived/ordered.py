@@ -31,6 +31,7 @@ class Shuffled:
     """The rows that have weight, in the order in which they are seen."""
 
     rows: I64  # each one's place in the table
+    stop: I64  # where each query's rows end: they see none of each other. Else, each row's end
     columns: dict[int, int]  # a categorical column's place in `codes`
     sizes: I64  # per column of the table: its categories, and one for missing
     codes: I32x2  # (columns, rows): the code plus one, or 0 if missing
@@ -47,10 +48,10 @@ class Shuffled:
         label: F64x2,
         weight: F64,
         seed: int,
+        query: I64 | None = None,
     ) -> "Shuffled":
         """`label` is (targets, rows)."""
-        rows = np.flatnonzero(weight)
-        _shuffle(rows, seed)
+        rows, stop = _order(np.flatnonzero(weight), query, seed)
         weight = weight[rows] / weight.max()
         weight /= weight.mean()
         label = np.take(label, rows, axis=1)
@@ -61,12 +62,13 @@ class Shuffled:
             _read_codes(table, column, rows, read, codes[place])
         places = {column: place for place, column in enumerate(columns)}
         sizes = schema.category_counts() + 1
-        return cls(rows, places, sizes, codes, label.T.copy(), weight, _step(label, weight))
+        return cls(rows, stop, places, sizes, codes, label.T.copy(), weight, _step(label, weight))
 
     def first(self, count: int) -> "Shuffled":
         return dataclasses.replace(
             self,
             rows=self.rows[:count],
+            stop=np.append(self.stop[self.stop < count], min(count, len(self.rows))),
             codes=np.ascontiguousarray(self.codes[:, :count]),
             excess=self.excess[:count],
             weight=self.weight[:count],
@@ -75,7 +77,7 @@ class Shuffled:
     def tally(self, groups: Sequence[Group], team: Team) -> tuple[list[Cells], F32x2]:
         """Each group's cells, and the rows' statistics: (groups x (1 + targets), shuffled rows).
 
-        A row's count is that of the other rows in its cell, which is what a new row would find.
+        A row's count leaves out itself and its query, so it is what a new row would find.
         """
         rows, each = len(self.rows), 1 + self.excess.shape[1]
         values, found = np.empty((len(groups), each, rows), np.float32), {}
@@ -88,11 +90,21 @@ class Shuffled:
             slots = np.full(slots_for(most), EMPTY, np.int32)
             cells = _number_cells(self.codes, places, slots, keys, cell)
             sums = np.zeros((cells, 1 + each))
-            _accumulate(cell, self.excess, self.weight, self.step, sums, values[item])
+            _accumulate(cell, self.stop, self.excess, self.weight, self.step, sums, values[item])
             found[item] = Cells(keys[:cells].copy(), sums[:, 1:].astype(np.float32))
 
         team.each(tally_group, len(groups))
         return [found[item] for item in range(len(groups))], values.reshape(-1, rows)
+
+
+def _order(rows: I64, query: I64 | None, seed: int) -> tuple[I64, I64]:
+    if query is None:
+        _shuffle(rows, seed)
+        return rows, np.arange(1, len(rows) + 1)
+    turns = np.arange(query.max() + 1)
+    _shuffle(turns, seed)
+    turn = turns[query[rows]]
+    return rows[np.argsort(turn, kind="stable")], np.cumsum(np.bincount(turn))
 
 
 def _step(excess: F64x2, weight: F64) -> F64:
@@ -164,18 +176,27 @@ def _effect(excess: float, weight: float, step: float) -> float:
 
 @kernel
 def _accumulate(
-    cell: I32, excess: F64x2, weight: F64, step: F64, sums: F64x2, values: F32x2
+    cell: I32, stop: I64, excess: F64x2, weight: F64, step: F64, sums: F64x2, values: F32x2
 ) -> None:
     """`sums` gets each cell's weight, count and effects. `values` is (1 + targets, rows)."""
+    first, others = 0, view_as(values[0], np.int32)  # counted exactly, then rounded once
+    for run in range(len(stop)):
+        for row in range(first, stop[run]):
+            own = sums[cell[row]]
+            others[row] = int(own[1])
+            for target in range(len(step)):
+                values[1 + target, row] = _effect(own[2 + target], own[0], step[target])
+        for row in range(first, stop[run]):
+            own = sums[cell[row]]
+            own[0] += weight[row]
+            own[1] += 1
+            for target in range(len(step)):
+                own[2 + target] += weight[row] * excess[row, target]
+        for row in range(first, stop[run]):
+            others[row] -= int(sums[cell[row], 1])
+        first = stop[run]
     for row in range(len(cell)):
-        own = sums[cell[row]]
-        for target in range(excess.shape[1]):
-            values[1 + target, row] = _effect(own[2 + target], own[0], step[target])
-            own[2 + target] += weight[row] * excess[row, target]
-        own[0] += weight[row]
-        own[1] += 1
-    for row in range(len(cell)):
-        values[0, row] = sums[cell[row], 1] - 1
+        values[0, row] = others[row] + sums[cell[row], 1]
     for each in range(len(sums)):
         for target in range(len(step)):
             sums[each, 2 + target] = _effect(sums[each, 2 + target], sums[each, 0], step[target])
