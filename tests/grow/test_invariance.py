@@ -105,8 +105,9 @@ def test_scarce_memory_changes_nothing(name, monkeypatch):
     roomy = fit(X, y, 2, **SETTINGS[name])
     monkeypatch.setattr(workspace, "_POOL_BYTES", 1)
     monkeypatch.setattr(workspace, "_MOST_BATCH", 3)
+    monkeypatch.setattr(workspace, "_DESK_BYTES", 1)
     monkeypatch.setattr(grower, "_FIRST_CAPACITY", 4)
-    assert_same_trees(roomy, fit(X, y, 2, **SETTINGS[name]))
+    assert_same_trees(roomy, fit(X, y, 2, nthread=5, **SETTINGS[name]))
 
 
 @pytest.mark.parametrize("method", ["hist", "approx", "exact"])

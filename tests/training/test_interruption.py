@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from hornbeam.grow.grower import Grower
+from hornbeam.grow.record import Record
 from tests.support.fitting import assert_same_trees, fit, margins, mixed_data, trained
 
 
@@ -30,3 +31,21 @@ def test_parallel_trees_refit_their_leaves_from_the_same_margins():
     X, y = mixed_data(300)
     one, many = (fit(X, y, 2, objective="reg:absoluteerror", num_parallel_tree=n) for n in (1, 8))
     np.testing.assert_allclose(margins(one, X), margins(many, X), atol=1e-9)
+
+
+def test_an_interruption_while_the_record_grows_is_survived(monkeypatch):
+    X, y = mixed_data(3000)
+    trainer, enlarge = trained(X, y, 1), Record._enlarge
+
+    def interrupted(record, name, length):
+        enlarge(record, name, length)
+        monkeypatch.undo()
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Record, "_enlarge", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        for _ in range(30):
+            trainer.boost()
+    while trainer.rounds < 30:
+        trainer.boost()
+    assert_same_trees(trainer.model(), fit(X, y, 30))

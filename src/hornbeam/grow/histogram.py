@@ -13,6 +13,7 @@ from hornbeam.grow.state import NONE, Desk, Growth
 from hornbeam.runtime import simd
 from hornbeam.runtime.jit import helper, task
 from hornbeam.runtime.spans import Bools, I64x2, clear, view_as
+from hornbeam.runtime.system import atomic_add
 from hornbeam.runtime.team import acquire, call, release, run
 
 PIECES_PER_THREAD = 8
@@ -106,7 +107,7 @@ def plan_builds(growth: Growth) -> None:
 
 @helper
 def _plan_pieces(growth: Growth) -> None:
-    plan, shard, threads = growth.plan, growth.shard, growth.team.size
+    plan, shard, threads = growth.plan, growth.shard, growth.builders
     tiles, total = len(growth.layout.tile_start) - 1, 0
     for build in range(plan.builds):
         total += shard.stop[plan.build_node[build]] - shard.start[plan.build_node[build]]
@@ -138,7 +139,25 @@ def search(growth: Growth, item: int, thread: int) -> None:
     if not growth.is_spread:
         plan_builds(growth)
     _plan_pieces(growth)
-    run(growth.team, growth.build, growth, growth.plan.pieces * (len(growth.layout.tile_start) - 1))
+    if growth.build_at_desk:
+        growth.plan.next_item[0] = 0
+        run(growth.team, growth.build_at_desk, growth, growth.builders)
+    else:
+        run(growth.team, growth.build, growth, _item_count(growth))
+
+
+@helper
+def _item_count(growth: Growth) -> int:
+    return growth.plan.pieces * (len(growth.layout.tile_start) - 1)
+
+
+@task
+def build_at_desk(growth: Growth, desk: int, thread: int) -> None:
+    """Where a tile is so large that only a few threads may have room for one."""
+    item = atomic_add(growth.plan.next_item, 0, 1)
+    while item < _item_count(growth):
+        call(growth.build, growth, item, desk)
+        item = atomic_add(growth.plan.next_item, 0, 1)
 
 
 @helper

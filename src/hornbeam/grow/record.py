@@ -55,21 +55,22 @@ class Record(Struct):
         new[: len(old)] = old
         setattr(self, name, new)
 
-    def discard_unfinished(self) -> None:
-        """Forget the trees of a round that did not end."""
-        del (
-            self._tree_output[self._round_start[-1] :],
-            self._tree_start[self._round_start[-1] + 1 :],
-        )
-        self.size = self._tree_start[-1]
-        self.slopes[self.size :] = 0
-
     def end_round(self) -> None:
         self._round_start.append(len(self._tree_output))
 
+    @property
+    def rounds(self) -> int:
+        return len(self._round_start) - 1
+
     def forest(self, first_round: int = 0) -> Forest:
         """A copy of the whole rounds from one on."""
-        round_start = np.array(self._round_start[first_round:], np.int64)
+        return self._copy(self._round_start[min(first_round, self.rounds) :])
+
+    def unfinished_round(self) -> Forest:
+        return self._copy([self._round_start[-1], len(self._tree_output)])
+
+    def _copy(self, first_trees: list[int]) -> Forest:
+        round_start = np.array(first_trees, np.int64)
         tree_start = np.array(self._tree_start[round_start[0] : round_start[-1] + 1], np.int64)
         category_start = self.category_start[tree_start[0] : tree_start[-1] + 1]
         outputs = self._tree_output[round_start[0] : round_start[-1]]

@@ -140,6 +140,7 @@ class Plan(Struct):
     piece_build: I64
     piece_start: I64
     piece_stop: I64
+    next_item: I64  # (1,)
     builds: Counter
     pieces: Counter
 
@@ -193,6 +194,7 @@ class Growth(Struct):
     reserve: int  # histograms that only the current batch may use
     rows_per_histogram: float  # whose updates cost as much as a pass over its cells
     lanes_at_a_time: int
+    builders: int  # threads that may build at once
 
     built: Bools  # per feature: those drawn for this tree
     allowed: U8x2  # (nodes of a batch or 1, features)
@@ -218,6 +220,7 @@ class Growth(Struct):
     search: Address
     search_state: int
     build: Address
+    build_at_desk: Address
     accumulate: Address
     finish: Address
     scan_categories: Address

@@ -17,6 +17,7 @@ from hornbeam.runtime.spans import I64, I32x2, aligned, round_up
 
 _POOL_BYTES = 400 << 20
 _SYMMETRIC_POOLS = 10
+_DESK_BYTES = 200 << 20  # for all threads
 _BATCH_BYTES = 16 << 20
 _MOST_BATCH = 1024
 _BEST_FIRST_BATCH = 16
@@ -109,6 +110,7 @@ def _make_plan(batch: int, tiles: int, groups: int, rows: int, threads: int) -> 
         **{f"build_{name}": _integers(2 * batch) for name in ("node", "sibling", "pieces")},
         **{f"piece_{name}": _integers(pieces) for name in ("build", "start", "stop")},
         masks=np.zeros(rows // 16 + chunks + 1, np.uint16),
+        next_item=_integers(1),
         merged=_integers(2 * batch, tiles * groups),
         locks=_integers(2 * batch, tiles),
     )
@@ -188,6 +190,7 @@ def make_growth(settings: Settings, shape: Shape, is_wide: bool, capacity: int) 
     is_rare = category_counts * 2 * params.cat_smooth > weights.total / weights.typical
     is_smoothed = is_rare | (category_counts > params.max_cat_threshold)
     node_share = params.colsample_bylevel * params.colsample_bynode
+    desk_bytes = 8 * int(layout.raw_cells * width + layout.tile_cells * rule.lanes)
     growth = Growth(
         rule=rule,
         nodes=_make_nodes(capacity, rule, min(most_categories, params.max_cat_threshold)),
@@ -216,6 +219,7 @@ def make_growth(settings: Settings, shape: Shape, is_wide: bool, capacity: int) 
         reserve=2 * batch * (is_spread and not settings.is_symmetric),
         rows_per_histogram=cells / max(1.0, updates_per_row * (8 if page.columns.is_sparse else 1)),
         lanes_at_a_time=width,
+        builders=min(threads, max(2, _DESK_BYTES // (desk_bytes + 1))),
         built=np.ones(features, np.bool_),
         allowed=np.ones((2 * batch if varies_by_node(settings) else 1, features), np.uint8),
         builds_allowed_only=node_share < _DIRECT_BELOW_SHARE
@@ -247,5 +251,7 @@ def _bind_tasks(growth: Growth, settings: Settings, page: Page) -> None:
     if settings.params.tree_method != "exact":
         growth.search, growth.search_state = histogram.search.address(), growth.address
         growth.build, growth.finish = histogram.build.address(), scan.finish.address()
+        if growth.builders < len(growth.desks):
+            growth.build_at_desk = histogram.build_at_desk.address()
         add = accumulate.add_sparse_rows if page.columns.is_sparse else accumulate.add_dense_rows
         growth.accumulate = add.address(growth.lanes_at_a_time)

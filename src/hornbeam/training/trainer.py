@@ -122,6 +122,7 @@ class Trainer:
                 f"the model has {len(self._intercept)} outputs, the data {self.outputs}"
             )
         self._record, self._rounds_moved = Record(width, params.linear_leaves), 0
+        self._is_mid_round = False
         datasets = dict.fromkeys([self._data, *(dataset for _, dataset in self._evals)])
         self._tracked = {
             data: _Tracked(data, data.allocate((self.outputs, data.targets.rows), np.float64))
@@ -134,9 +135,7 @@ class Trainer:
         )
 
     def _reset_margins(self, team: Team) -> None:
-        """From the whole rounds so far: at the start, and after a round that was interrupted."""
-        self._record.discard_unfinished()
-        forest = self._forest()
+        forest = self._earlier
         for data, tracked in self._tracked.items():
             base = data.targets.base_margin
             if base is not None and len(base) != self.outputs:
@@ -144,12 +143,17 @@ class Trainer:
             tracked.margin[:] = self._intercept[:, None] if base is None else base
             if forest.trees:
                 data.add_forest(forest, tracked.margin, team)
-        self.rounds, self._is_mid_round = forest.rounds, False
+        self.rounds = forest.rounds
 
     def _mend(self) -> None:
+        """After an interrupted round, start again from the whole ones: trust nothing else."""
         if self._is_mid_round:
+            fresh = Record(self._width, self.params.linear_leaves)
+            self._earlier, self._record, self._rounds_moved = self._forest(), fresh, 0
             with hire(self._threads) as team:
                 self._reset_margins(team)
+                self._configure(team)
+            self._is_mid_round = False
 
     def _forest(self) -> Forest:
         return Forest.join([self._earlier, self._record.forest(self._rounds_moved)])
@@ -247,8 +251,9 @@ class Trainer:
     ) -> None:
         """One round. Given derivatives are (rows, outputs), and already weighted."""
         self._mend()
+        self._is_mid_round = True
         with hire(self._threads) as team:
-            drop, self._is_mid_round = self._next_drop(), True
+            drop = self._next_drop()
             shares = self._take_out(drop, team) if drop else []
             weight, leaf_fit = self._weight, None
             if gradient is None or hessian is None:
@@ -309,19 +314,16 @@ class Trainer:
                 self._grower.route(team, tracked.binned, tracked.margin, values=tracked.values)
 
     def _end_round(self, drop: dropout.Drop | None) -> None:
+        if drop:  # which scales earlier trees, so all are gathered in one forest
+            forest = dropout.after_round(self._earlier, self._record.unfinished_round(), drop)
+            self._earlier, self._rounds_moved = forest, self._rounds_moved + 1
         self._record.end_round()
         self.rounds += 1
-        if drop:  # which scales earlier trees, so they are gathered in one forest
-            new = self._record.forest(self._rounds_moved)
-            self._earlier = dropout.after_round(self._earlier, new, drop)
-            self._rounds_moved += new.rounds
 
     def _next_drop(self) -> dropout.Drop | None:
         if not dropout.drops_trees(self.params):
             return None
-        new = self._record.forest(self._rounds_moved)
-        self._earlier = Forest.join([self._earlier, new])
-        self._rounds_moved += new.rounds
+        self._earlier, self._rounds_moved = self._forest(), self._record.rounds
         trees = self.outputs // self._width * self.params.num_parallel_tree
         key = key_of(self.params.seed, self.rounds, _FOR_DROPOUT)
         return dropout.choose_drop(self.params, self._earlier, trees, key)
