@@ -7,6 +7,7 @@ from sklearn import metrics
 
 from hornbeam import formats
 from hornbeam.cli.record import ATTRIBUTE
+from hornbeam.runtime import cache
 from tests.support.files import as_csv, sales_rows, write
 
 X, NOISE = np.random.default_rng(0).normal(size=(2, 200))
@@ -37,6 +38,15 @@ def test_report(hornbeam, tmp_path, sales, sales_model):
     assert "Learning curve" in page
     unlabelled = write(tmp_path / "new.csv", as_csv(row[:-1] for row in sales_rows(20)))
     assert "without scores" in hornbeam("report", sales_model, unlabelled, "-o", "new.html").out
+
+
+def test_after_warmup_the_commands_need_no_other_kernel(hornbeam, sales, monkeypatch):
+    assert hornbeam("warmup", "--json").json["cache"] == str(cache.folder())
+    monkeypatch.setattr(cache, "fetch", lambda _, name, build: pytest.fail(f"{name} was left"))
+    for target in ("revenue", "shop"):
+        assert hornbeam("train", sales, "--target", target).status == 0
+        assert hornbeam("predict", "sales.hornbeam", sales, "--contributions").status == 0
+        assert hornbeam("evaluate", "sales.hornbeam", sales).status == 0
 
 
 def test_convert(hornbeam, table):

@@ -235,5 +235,5 @@ _COMMANDS: dict[str, tuple[str, str, Callable[[argparse.ArgumentParser], None]]]
     "evaluate": ("score a model on a file that has the target", "MODEL FILE [options]", _labelled),
     "report": ("write a web page on a model's scores and effects", "MODEL FILE [options]", _report),
     "convert": ("write a model in another format", "IN OUT", _convert),
-    "warmup": ("compile everything now, so that no later run waits", "[--json]", lambda _: None),
+    "warmup": ("compile ahead of time, so that later runs do not wait", "[--json]", lambda _: None),
 }

@@ -12,6 +12,7 @@ from hornbeam import formats
 from hornbeam.cli.terminal import counted, progress, show_json, show_line
 from hornbeam.data.ingest import Coded
 from hornbeam.explain import partial_dependence, shap_values
+from hornbeam.formats.imported import finish
 from hornbeam.metrics import METRICS
 from hornbeam.native.booster import Booster
 from hornbeam.native.matrix import DMatrix
@@ -21,7 +22,8 @@ from hornbeam.runtime import cache
 
 Step = tuple[str, Callable[[], Any]]
 
-_ROWS, _FEW_ROWS = 20_000, 400
+_MANY_ROWS, _ROWS, _FEW_ROWS, _WIDTH = 300_000, 20_000, 400, 8
+_CALLS = 200  # a plan for small batches is built, and so compiled, only once calls recur
 _LAYOUTS = ("float32", "float64", "small integers", "categories", "sparse")
 _OPTIONS: tuple[dict[str, Any], ...] = (
     {"max_bin": 1024},
@@ -36,6 +38,9 @@ _OPTIONS: tuple[dict[str, Any], ...] = (
     {"interaction_constraints": [[0, 1], [2, 3]]},
     {"reg_alpha": 1, "max_delta_step": 1, "min_child_samples": 5},
     {"rate_drop": 0.5},
+    {"grow_policy": "symmetric"},
+    {"split_noise": 0.5},
+    {"objective": "rank:ndcg", "eval_metric": ["auc", "aucpr"]},
     {"objective": "multi:softprob", "multi_strategy": "multi_output_tree"},
 )
 # For the metrics that do not suit plain regression, an objective that they do suit.
@@ -74,6 +79,7 @@ def steps() -> Iterator[Step]:
         yield layout, functools.partial(_use, layout, "binary:logistic")
     yield "several classes", functools.partial(_use, "categories", "multi:softprob")
     yield "derived features", _derive
+    yield "many rows", functools.partial(_fit, {}, "small integers", _MANY_ROWS, 1)
     for name in OBJECTIVES:
         if name.count(":") == 1:  # longer names belong to imported models, which only predict
             yield name, functools.partial(_fit_both_ways, {"objective": name})
@@ -91,7 +97,7 @@ def _cached() -> set[str]:
 
 def _features(layout: str, rows: int) -> Any:
     rng = np.random.default_rng(0)
-    values = rng.normal(size=(rows, 8))
+    values = rng.normal(size=(rows, _WIDTH))
     if layout == "small integers":
         one_hot = np.eye(4, dtype=np.int64)[rng.integers(0, 4, rows)]
         return np.hstack([rng.integers(0, 5, (rows, 4)), one_hot])
@@ -150,18 +156,24 @@ def _derive() -> None:
 
 def _use(layout: str, objective: str) -> None:
     """Each engine is chosen by the sizes of the trees and of the batch, so both are varied."""
-    few = _features(layout, 20)
+    few = _features(layout, 5)
     for depth in (6, 12):
         given = {"objective": objective, "max_depth": depth}
         booster, many = _fit(given, layout, _ROWS, rounds=12, weighted=depth > 6)
-        for features in (few, _features(layout, _FEW_ROWS), many):
+        matrix = DMatrix(few)
+        for _ in range(_CALLS):
+            booster.inplace_predict(few)
+            booster.predict(matrix, pred_leaf=True)
+            booster.predict_row(few[0] if isinstance(few, np.ndarray) else [None] * _WIDTH)
+        for features in (_features(layout, _FEW_ROWS), many):
             booster.inplace_predict(features)
-        booster.predict_row([None] * booster.num_features())
-        for mode in ("pred_leaf", "pred_contribs", "pred_interactions"):
-            booster.predict(DMatrix(few), **{mode: True})  # type: ignore[arg-type]
-        booster.predict(DMatrix(few), pred_contribs=True, approx_contribs=True)
         booster.predict(DMatrix(many), pred_leaf=True)
+        for explained in (matrix, DMatrix(_features(layout, 1)), DMatrix(_features(layout, 100))):
+            booster.predict(explained, pred_contribs=True)
+            booster.predict(explained, pred_interactions=True)
+        booster.predict(matrix, pred_contribs=True, approx_contribs=True)
     shap_values(booster, few, background=few)
     partial_dependence(booster, few, 0)
     for format in ("json", "ubj"):
         formats.from_bytes(formats.to_bytes(booster.__hornbeam_model__(), format))
+    finish(formats.from_bytes(formats.to_bytes(booster.__hornbeam_model__())))  # as on import
