@@ -3,9 +3,8 @@
 import pytest
 from sklearn.utils.estimator_checks import check_estimator
 
-from hornbeam import ensemble
+from tests.support.ensembles import KINDS, small
 
-KINDS = [getattr(ensemble, name) for name in ensemble.__all__ if name != "load"]
 RESAMPLERS = ("AdaBoostRegressor", "RandomForestClassifier", "RandomForestRegressor")
 BOOTSTRAP_FAILURES = {
     f"check_sample_weight_equivalence_on_{data}_data": "a draw by weight is not one of repeats"
@@ -15,7 +14,7 @@ BOOTSTRAP_FAILURES = {
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_scikit_learns_checks(kind):
-    model = kind(n_estimators=10) if hasattr(kind, "n_estimators") else kind()
+    model = small(kind)
     expected = BOOTSTRAP_FAILURES if kind.__name__ in RESAMPLERS else None
     results = check_estimator(model, expected_failed_checks=expected, on_skip=None, on_fail=None)
     assert len(results) > 40

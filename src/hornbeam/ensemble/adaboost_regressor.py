@@ -49,7 +49,8 @@ class AdaBoostRegressor(Regressor, OfWeakRegressionTrees):
     def _fit(self, sample: Sample, random: Random) -> Fitted:
         rules, weight, counts = self._rules(), sample.weight, np.sign(sample.weight)
         # Each copy of a row counts towards a leaf's size.
-        share = max(rules.min_weight_fraction_leaf, rules.fewest_rows(sample.rows) / sample.rows)
+        share = sample.count(rules.min_samples_leaf) / sample.rows
+        share = max(share, rules.min_weight_fraction_leaf)
         rules = dataclasses.replace(rules, min_samples_leaf=1, min_weight_fraction_leaf=share)
         response, says, errors = Response(sample, rules), list[float](), []
         with response.learner(sample.reweighted(counts), rules, sample.rows) as learner:

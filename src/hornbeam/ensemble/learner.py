@@ -46,6 +46,10 @@ class Sample:
     def codes(self) -> I64:
         return self.label[0].astype(np.int64)
 
+    def count(self, size: float) -> int:
+        """A number of rows, from that or a share of them all."""
+        return int(size) if is_count(size) else math.ceil(size * self.rows)
+
     def indicators(self) -> F64x2:
         """1 where a row is in a class: (classes, rows), or of two classes only the second."""
         classes = np.arange(self.class_count) if self.class_count > 2 else np.array([1])
@@ -64,6 +68,7 @@ class TreeRules:
     splitter: str = "best"
     max_depth: int | None = None
     max_leaf_nodes: int | None = None
+    min_samples_split: float = 2
     min_samples_leaf: float = 1
     min_weight_fraction_leaf: float = 0.0
     min_impurity_decrease: float = 0.0
@@ -88,10 +93,6 @@ class TreeRules:
             return 0.5 if outputs == 1 else 1.0
         return math.log(2) if self.is_entropy else outputs
 
-    def fewest_rows(self, rows: int) -> int:
-        leaf = self.min_samples_leaf
-        return int(leaf) if is_count(leaf) else math.ceil(leaf * rows)
-
     def params(self, sample: Sample, outputs: int, total_weight: float) -> Params:
         width = sample.data.schema.width
         if self.monotonic_cst is not None and (outputs > 1 or len(self.monotonic_cst) != width):
@@ -106,7 +107,7 @@ class TreeRules:
                 "max_depth": self.max_depth or 0,
                 "max_leaves": self.max_leaf_nodes or 0,
                 "grow_policy": "lossguide" if self.max_leaf_nodes else "depthwise",
-                "min_child_samples": self.fewest_rows(sample.rows),
+                "min_child_samples": sample.count(self.min_samples_leaf),
                 "min_child_weight": self.min_weight_fraction_leaf * total_weight,
                 "colsample_bynode": self._features_per_node(width) / width,
                 "monotone_constraints": () if self.monotonic_cst is None else self.monotonic_cst,
@@ -158,6 +159,9 @@ class Learner(Trainer):
             is_entropy=rules.is_entropy,
             is_random=rules.splitter == "random",
             least_gain=max(asked, rounding) / weights.typical,
+            least_rows_to_split=sample.count(rules.min_samples_split),
+            draws_again=True,
+            is_centred=True,
         )
         super().__init__(rules.params(sample, outputs, total), sample.data, custom_objective=True)
 

@@ -59,7 +59,7 @@ KINDS: Mapping[str, Kind] = {
     "learning_rate": real("(0, inf)"),
     "max_depth": optional(whole(1, MAX_DEPTH)),
     "max_leaf_nodes": optional(whole(2)),
-    "min_samples_split": only(2, because="nodes are limited by min_samples_leaf instead"),
+    "min_samples_split": count_or_share(2, "(0, 1]"),
     "min_samples_leaf": count_or_share(1, "(0, 1)"),
     "min_weight_fraction_leaf": real("[0, 0.5]"),
     "min_impurity_decrease": real("[0, inf)"),

@@ -90,7 +90,7 @@ class OfTrees(Ensemble):
     """The parameters of a tree's shape."""
 
     max_depth: int | None = None
-    min_samples_split: int = 2
+    min_samples_split: float = 2
     min_samples_leaf: float = 1
     min_weight_fraction_leaf: float = 0.0
     max_features: float | str | None = None

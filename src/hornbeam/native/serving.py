@@ -46,7 +46,9 @@ class Serving:
         self.objective = objective_for(model.params)
         self.transform_one = self.objective.transform.of_one
         self.reader = RowReader(model.schema)
-        self.is_multiclass = model.params.objective.startswith("multi:")
+        # A forest's margins are the shares of its classes, which it fitted by squared error.
+        many_classes = len(model.classes or ()) > 2
+        self.is_multiclass = many_classes or model.params.objective.startswith("multi:")
 
     @functools.cached_property
     def explainer(self) -> "Explainer":
