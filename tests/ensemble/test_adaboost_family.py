@@ -61,7 +61,8 @@ def test_samme_is_scikit_learns(classes, tree, rate, weight):
 @pytest.mark.parametrize("loss", ["linear", "square", "exponential"])
 def test_adaboost_r2_is_scikit_learns_for_the_same_seed(loss, weight):
     X, y, new = tie_free()
-    tree = sklearn.tree.DecisionTreeRegressor(max_depth=2, min_samples_leaf=20)
+    # The draws gather on few rows, which two features can part alike unless leaves are large.
+    tree = sklearn.tree.DecisionTreeRegressor(max_depth=2, min_samples_leaf=60)
     ours, theirs = (
         kind(tree, n_estimators=15, loss=loss, random_state=3).fit(X, y, weight)
         for kind in (AdaBoostRegressor, sklearn.ensemble.AdaBoostRegressor)

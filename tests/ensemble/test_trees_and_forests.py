@@ -97,7 +97,8 @@ def test_forests_score_as_scikit_learns_on_real_data(data, family):
         cross_val_score(getattr(library, name)(40, random_state=0), X, y, cv=splits).mean()
         for library in (ensemble, sklearn.ensemble)
     )
-    assert ours == pytest.approx(theirs, abs=0.03 if data == "diabetes" else 0.015)
+    noise = 2 * np.sqrt(theirs * (1 - theirs) / len(y))  # two standard errors of an accuracy
+    assert ours == pytest.approx(theirs, abs=0.03 if data == "diabetes" else noise)
 
 
 @pytest.mark.parametrize("method", ["exact", "hist"])
