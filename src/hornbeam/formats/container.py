@@ -78,7 +78,8 @@ def unpack(data: bytes) -> tuple[dict[str, Any], Arrays]:
             f"the array {name!r} claims {count:,} entries, more than the file holds",
         )
         array = np.frombuffer(data, dtype, count, place).reshape(shape)
-        arrays[name] = np.require(array, array.dtype.newbyteorder("="), "A")
+        # By name: NumPy's fast loops pass over an equal type that `newbyteorder` has made.
+        arrays[name] = np.require(array, dtype[1:], "A")
         place += size + -size % 8
     return header, arrays
 
