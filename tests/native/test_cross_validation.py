@@ -33,8 +33,8 @@ def reweigh(dtrain, dtest, params):
 def test_the_table_is_xgboosts(options):
     X, y = classification(600)
     ours, theirs = (each.cv(PARAMS, each.DMatrix(X, y), **options) for each in (xgb, xgboost))
-    assert list(ours.columns) == sorted(theirs.columns, key=lambda name: name.startswith("test"))
-    assert_allclose(ours[theirs.columns], theirs, atol=1e-4)
+    assert list(ours.columns) == list(theirs.columns)
+    assert_allclose(ours, theirs, atol=1e-4)
 
 
 def test_models_and_out_of_fold_predictions():

@@ -114,19 +114,22 @@ def cv(
     history = _train_in_step(loop, models, obj, custom_metric)
     models = loop.finish(models)
     best = getattr(models, "best_iteration", None) if loop.stopped_early else None
-    columns = {
-        f"{data}-{metric}-{name}": [
-            pair[part] for pair in pairs[: None if best is None else best + 1]
-        ]
-        for data, scores in history.items()
-        for metric, pairs in scores.items()
-        for part, name in enumerate(("mean", "std"))
-    }
-    table = frame_if_possible(columns, as_pandas)
+    table = frame_if_possible(_columns(history, None if best is None else best + 1), as_pandas)
     if not return_models:
         return table
     predictions = _out_of_fold(models, rows, dtrain.num_row())
     return CrossValidation(table, [fold.bst for fold in models.cvfolds], predictions, rows)
+
+
+def _columns(history: History, rounds: int | None) -> dict[str, list[float]]:
+    """In XGBoost's order, which has the user's own metrics (of unknown direction) last."""
+    names = [(data, metric) for data, scores in history.items() for metric in scores]
+    names.sort(key=lambda name: history.directions.get(name[1]) is None)
+    return {
+        f"{data}-{metric}-{name}": [pair[part] for pair in history[data][metric][:rounds]]
+        for data, metric in names
+        for part, name in enumerate(("mean", "std"))
+    }
 
 
 def _fold_model(
