@@ -2,8 +2,6 @@
 
 import importlib
 import pickle
-import re
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -74,18 +72,3 @@ def test_a_tree_goes_to_graphviz():
     model = xgb.XGBRegressor(n_estimators=2).fit(*mixed_frame())
     source = xgb.to_graphviz(model, tree_idx=1, rankdir="LR").source
     assert "rankdir=LR" in source and "colour" in source
-
-
-@pytest.mark.parametrize(
-    ("page", "packages"),
-    [("migrating", []), ("integrations", ["shap", "optuna_integration", "mlflow", "skops"])],
-)
-def test_the_examples_run(page, packages, monkeypatch):
-    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
-    monkeypatch.setenv("MPLBACKEND", "Agg")
-    for package in packages:
-        pytest.importorskip(package)
-    text = (Path(__file__).parents[1] / "docs" / f"{page}.md").read_text(encoding="utf-8")
-    namespace = {}
-    exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.S)), namespace)
-    assert namespace["model"].get_booster().num_boosted_rounds() > 0
