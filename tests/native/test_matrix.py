@@ -115,3 +115,18 @@ def test_binary_files_and_pickles_lose_nothing(tmp_path, is_sparse):
     path.write_bytes(path.read_bytes()[:-30])
     with pytest.raises(xgb.DataError, match="train.buffer"):
         xgb.DMatrix(path)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_libsvm_files_may_end_at_different_features(tmp_path, order):
+    (tmp_path / "wide").write_text("1 0:2 3:1\n5 0:4\n")
+    (tmp_path / "narrow").write_text("1 0:2\n7 0:4\n")
+    wide, narrow = (xgb.DMatrix(f"{tmp_path}/{name}?format=libsvm") for name in ("wide", "narrow"))
+    fit, test = (wide, narrow)[::order]
+    booster = xgb.train({}, fit, 2, [(fit, "fit"), (test, "test")])
+    expected = booster.predict(np.array([[2, 0, 0, 0], [4, 0, 0, 0]]))
+    assert expected[0] < expected[1]
+    assert_array_equal(booster.predict(narrow), expected)
+    assert_array_equal(booster.predict(narrow.slice([1])), expected[1:])
+    with pytest.raises(xgb.DataError, match="expecting 4 features"):
+        booster.predict(xgb.DMatrix(sparse.csr_array([[2.0]])))

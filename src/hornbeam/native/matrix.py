@@ -45,6 +45,7 @@ class DMatrix:
     classes: Classes | None = None  # set when the labels are codes for these
     feature_weights: tuple[float, ...] | None = None
     max_bin: int | None = None
+    is_open_ended = False  # a LIBSVM file does not say how many absent features follow its last
     _table: Table | None  # None in a subset, whose dataset makes it when asked
     _dataset: "Dataset | None" = None
 
@@ -93,6 +94,7 @@ class DMatrix:
                 self.set_info(feature_names=names, feature_weights=extra["feature_weights"])
                 return
             data, fields = matrix_files.read_text(path, options)
+            self.is_open_ended = options["format"] == "libsvm" and names is None and types is None
         self.schema, table = infer(data, missing=missing, feature_names=names, feature_types=types)
         self._table = self._kept(table)
         self.targets = make_targets(table.rows, **fields)
@@ -128,9 +130,20 @@ class DMatrix:
         """The features as a model with this schema reads them."""
         if schema is self.schema:
             return self.table
-        return recode(self.table, self.schema, schema, validate_features=validate_features)
+        own = self.widened(schema.width)
+        return recode(own.table, own.schema, schema, validate_features=validate_features)
 
     __hornbeam_table__ = table_in
+
+    def widened(self, width: int) -> "DMatrix":
+        """With at least so many features, if it leaves their number open."""
+        if not self.is_open_ended or width <= self.num_col():
+            return self
+        assert isinstance(self.table, SparseTable)
+        values = self.table.matrix.copy()
+        values.resize(self.num_row(), width)
+        schema, table = infer(values, missing=self.schema.missing)
+        return DMatrix.from_parts(schema, table, self.targets, self.classes)
 
     def targets_in(self, classes: Classes | None) -> Targets:
         """The targets, with labels as codes for a model's classes."""
@@ -168,6 +181,7 @@ class DMatrix:
         part = DMatrix.__new__(DMatrix)
         part.schema, part.classes, part._table = self.schema, self.classes, None
         part.feature_weights, part.max_bin = self.feature_weights, self.max_bin
+        part.is_open_ended = self.is_open_ended
         return part
 
     def __getstate__(self) -> dict[str, Any]:
@@ -325,7 +339,7 @@ class DMatrix:
     @feature_names.setter
     def feature_names(self, names: Sequence[str] | None) -> None:
         self._table, self._dataset = self.table, None
-        self.schema = features.renamed(self.schema, names)
+        self.schema, self.is_open_ended = features.renamed(self.schema, names), False
 
     @property
     def feature_types(self) -> list[str] | None:
@@ -342,7 +356,7 @@ class DMatrix:
         self.schema, self._table = infer(
             values, missing=schema.missing, feature_names=schema.names, feature_types=types
         )
-        self._dataset = None
+        self._dataset, self.is_open_ended = None, False
 
 
 class QuantileDMatrix(DMatrix):
@@ -358,6 +372,7 @@ class QuantileDMatrix(DMatrix):
         self,
         data: Any,
         label: Any = None,
+        weight: Any = None,
         *,
         max_bin: int | None = None,
         ref: DMatrix | None = None,
@@ -368,7 +383,7 @@ class QuantileDMatrix(DMatrix):
         if ref is not None:
             require_matrix(ref, "ref")
         params = configured(parse({"max_bin": max_bin, "nthread": nthread}))
-        super().__init__(data, label, **kwargs)
+        super().__init__(data, label, weight, **kwargs)
         self.ref = ref
         self.max_bin = ref.max_bin if max_bin is None and ref is not None else params.max_bin
         if ref is None and self.num_row():

@@ -74,7 +74,8 @@ class Session:
 
     def _first_dataset(self) -> Dataset:
         """For a new model, which knows no category that only rows of weight zero hold."""
-        dtrain, weight = self.dtrain, self.dtrain.targets.weight
+        widest = max((each.num_col() for each, _ in self.evals if each.is_open_ended), default=0)
+        dtrain, weight = self.dtrain.widened(widest), self.dtrain.targets.weight
         if weight is not None and not weight.all():
             schema, table = narrow(dtrain.schema, dtrain.table, weight)
             if schema != dtrain.schema:
