@@ -107,6 +107,7 @@ def test_the_config_has_xgboosts_fields_and_loads_from_both(twins):
     ours, theirs, _, _ = twins
     configs = [json.loads(each.save_config())["learner"] for each in (ours, theirs)]
     assert configs[0]["objective"]["name"] == configs[1]["objective"]["name"]
+    assert float(configs[0]["objective"]["reg_loss_param"]["scale_pos_weight"]) == 1
     scores = [json.loads(config["learner_model_param"]["base_score"]) for config in configs]
     assert_allclose(*scores, atol=1e-6)
     fresh = xgb.Booster()

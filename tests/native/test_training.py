@@ -195,3 +195,59 @@ def test_global_settings_last_for_their_block():
     assert xgb.get_config()["nthread"] == booster.__hornbeam_model__().params.nthread == 0
     with pytest.raises(xgb.ParameterError, match="verbosity"):
         xgb.set_config(verbosity=9)
+
+
+def softmax_loss(margins, matrix):
+    chance = np.exp(margins) / np.exp(margins).sum(axis=1, keepdims=True)
+    return chance - np.eye(3)[matrix.get_label().astype(int)], 2 * chance * (1 - chance)
+
+
+@pytest.mark.parametrize("objective", [None, softmax_loss])
+@pytest.mark.parametrize("form", [dict, lambda pairs: list(pairs.items())])
+def test_classes_without_an_objective_mean_softmax(objective, form):
+    results = []
+    for library in (xgb, xgboost):
+        data = library.DMatrix(*classification(classes=3))
+        options = {"evals": [(data, "fit")], "evals_result": (log := {}), "obj": objective}
+        booster = library.train(form({"num_class": 3, "max_depth": 2}), data, 3, **options)
+        results.append((booster.predict(data), log["fit"]["mlogloss"]))
+    assert_array_equal(results[0][0], results[1][0])
+    assert_allclose(results[0][1], results[1][1], rtol=1e-5)
+
+
+def test_a_named_objective_stays_beside_num_class():
+    booster = xgb.Booster({"num_class": 3, "objective": "reg:squarederror"})
+    booster.set_param("eta", 0.1)
+    assert pickle.loads(pickle.dumps(booster))._params.objective == "reg:squarederror"
+
+
+def test_a_new_base_score_moves_the_intercept():
+    results = []
+    for library in (xgb, xgboost):
+        data = library.DMatrix(*classification())
+        params = {"objective": "binary:logistic", "max_depth": 2}
+        first = library.train(params, data, 2)
+        second = library.train(params | {"base_score": 0.2}, data, 2, xgb_model=first)
+        unmoved = first.predict(data)
+        first.set_param("base_score", 0.9)
+        results.append([unmoved, first.inplace_predict(classification()[0]), second.predict(data)])
+    assert_allclose(*results, atol=1e-5)
+
+
+def test_what_xgboosts_own_examples_pass_is_taken():
+    X, y = regression()
+    data = xgb.QuantileDMatrix(X, np.c_[y, -y], np.full(len(y), 2))
+    booster = xgb.train({"num_target": 2, "nthread": 2, "n_jobs": 1}, data, 1)
+    assert booster.predict(data).shape == (len(y), 2)
+    assert_array_equal(data.get_weight(), 2)
+
+
+def test_save_best_keeps_the_scores_of_the_rounds_that_it_drops():
+    X, y = regression()
+    model = xgb.XGBRegressor(callbacks=[EarlyStopping(3, save_best=True)])
+    options = {"eval_set": [(X[200:], y[200:])], "verbose": False}
+    first = model.fit(X[:200], y[:200], **options).get_booster()
+    rounds = first.num_boosted_rounds()
+    assert len(model.evals_result()["validation_0"]["rmse"]) == rounds + 3
+    model.fit(X[:200], y[:200], xgb_model=first, **options)
+    assert model.evals_result()["validation_0"]["rmse"][model.best_iteration] == model.best_score

@@ -41,7 +41,7 @@ def config_text(params: Params, serving: Serving | None) -> str:
         "learner_model_param": shape,
         "learner_train_param": section("booster", "objective", "multi_strategy"),
         "metrics": [{"name": name} for name in params.eval_metric],
-        "objective": {"name": params.objective},
+        "objective": {"name": params.objective, "reg_loss_param": section("scale_pos_weight")},
     }
     # Pairs keep the integer keys that JSON's objects would turn into text.
     exact = {

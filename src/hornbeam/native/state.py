@@ -97,7 +97,7 @@ class BoosterState:
 
     def _amend(self, **changes: Any) -> None:
         if self._session is not None and self._session.is_looping:
-            raise ModelError("a Booster's features cannot be changed while it is being trained")
+            raise ModelError("features and base_score cannot change while a Booster is training")
         self._hold(dataclasses.replace(self.__hornbeam_model__(), **changes))
 
     def reset(self) -> Self:
@@ -111,13 +111,26 @@ class BoosterState:
         """Change parameters, given as a dict, a list of pairs, or one name and its value."""
         if isinstance(params, str):
             params = {params: value}
-        new = params if isinstance(params, Params) else parse(params, self._params)
+        new = params if isinstance(params, Params) else self._with(params)
         if new.objective != self._params.objective:
             objective_for(new)  # refuses an unknown one now, not at the first prediction
+        if new.base_score not in (None, self._params.base_score) and self._has_model():
+            outputs = self.__hornbeam_model__().outputs
+            self._amend(intercept=objective_for(new).given_intercept(outputs))
         if self._session is not None:
             self._session.set_params(new)
         self._params = new
         self._changed()
+
+    def _with(self, given: Mapping[str, Any] | Iterable[tuple[str, Any]]) -> Params:
+        """As in XGBoost, classes with no objective named mean multi:softmax."""
+        given = given if isinstance(given, Mapping) else list(given)
+        params = parse(given, self._params)
+        is_default = params.objective == Params.objective and not self._has_model()
+        names_classes = params.num_class > 1 and params.num_class != self._params.num_class
+        if is_default and names_classes and dict(given).get("objective") is None:
+            return parse({"objective": "multi:softmax"}, params)
+        return params
 
     def num_boosted_rounds(self) -> int:
         if self._session is not None:

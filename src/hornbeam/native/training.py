@@ -49,14 +49,19 @@ def train(
     loop = RoundLoop(num_boost_round, callbacks, verbose_eval, early_stopping_rounds, maximize)
     booster = Booster(params, model_file=xgb_model)
     earlier = booster.__hornbeam_model__().history if xgb_model is not None else {}
+    before = booster.num_boosted_rounds()
     fit_to_classes(booster, params, dtrain)
     with booster._open(dtrain, evals, obj is not None, custom_metric) as session:
         history = History(session.direction)
         loop.run(booster, functools.partial(booster._advance, obj), session.evaluate, history)
-    booster.reset()._amend(history=_joined(earlier, history))
+    whole = _joined(earlier, history, before)
+    booster.reset()._amend(history=whole)
     if evals_result is not None:
         evals_result.update(history)
-    return loop.finish(booster)
+    finished: Booster = loop.finish(booster)
+    if finished is not booster:  # `save_best` drops the later rounds, but not their scores
+        finished._amend(history=whole)
+    return finished
 
 
 def fit_to_classes(booster: Booster, given: ParamsLike, dtrain: DMatrix) -> None:
@@ -83,10 +88,13 @@ def fit_to_classes(booster: Booster, given: ParamsLike, dtrain: DMatrix) -> None
         booster.set_param("class_weight", class_weight_by_code(weights, known or classes))
 
 
-def _joined(earlier: Mapping[str, Mapping[str, list[float]]], later: EvalsLog) -> EvalsLog:
+def _joined(
+    earlier: Mapping[str, Mapping[str, list[float]]], later: EvalsLog, rounds: int
+) -> EvalsLog:
+    """The scores of the earlier model's `rounds`, and then the new ones."""
     return {
         data: {
-            metric: earlier.get(data, {}).get(metric, []) + scores
+            metric: earlier.get(data, {}).get(metric, [])[:rounds] + scores
             for metric, scores in metrics.items()
         }
         for data, metrics in later.items()

@@ -15,13 +15,16 @@ SETTINGS: dict[str, Setting] = {
 _DEFAULTS = Params()
 _NAMES = {alias: name for name, known in SETTINGS.items() for alias in (name, *known.aliases)}
 
-# XGBoost's switches for its own internals. They cannot change a Hornbeam model.
+# XGBoost's switches for its own internals, and sizes that the data tells. They cannot change a
+# Hornbeam model.
 WITHOUT_EFFECT = frozenset(
     {
         "debug_synchronize",
         "fail_on_invalid_gpu_id",
         "max_cached_hist_node",
         "enable_categorical",
+        "num_feature",
+        "num_target",
         "seed_per_iteration",
         "sparse_threshold",
         "use_label_encoder",
@@ -43,6 +46,7 @@ _ELSEWHERE = {
     "early_stopping_rounds": "in train and cv it is an argument of its own",
     "missing": "give it to the DMatrix",
     "silent": "use verbosity=0",
+    "predictor": "leave it out",
     "gpu_id": "Hornbeam runs on the CPU",
     "updater": "use tree_method",
     "process_type": "existing trees cannot be refreshed; train on from them with xgb_model",
@@ -80,6 +84,8 @@ def parse(
         value = _read(alias, raw, SETTINGS[name])
         if name == "eval_metric":  # XGBoost takes several as repeated pairs
             value = tuple(dict.fromkeys(values.get(name, ()) + value))
+        elif name == "nthread":  # cannot change the model, so the last spelling wins
+            pass
         elif spelling.setdefault(name, alias) != alias and values[name] != value:
             raise ParameterError(
                 f"{spelling[name]}={values[name]!r} and {alias}={raw!r} are one parameter"

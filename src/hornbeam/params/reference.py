@@ -52,7 +52,7 @@ def page() -> str:
     ignored = ", ".join(f"`{name}`" for name in sorted(WITHOUT_EFFECT))
     return (
         f"{text}{_ESTIMATORS}\n## Accepted without effect\n\n"
-        f"These switches of XGBoost's cannot change a Hornbeam model: {ignored}.\n\n"
+        f"These settings of XGBoost's cannot change a Hornbeam model: {ignored}.\n\n"
         "`python -m hornbeam.params.reference` prints this page from the declarations.\n"
     )
 
