@@ -287,3 +287,19 @@ def test_unused_categories_are_listed_and_read_as_missing():
     schema, _ = infer(frame, weight=[1, 0])
     assert (schema.columns[0].categories, schema.columns[0].unused) == (("b",), ("a", "c", "d"))
     assert_array_equal(read(pd.DataFrame({"c": list("abc")}), schema)[:, 0], [nan, 0, nan])
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars", "arrow"])
+def test_a_few_rows_that_keep_thousands_of_categories(library):
+    levels = [f"shop {number:04}" for number in range(3000)]
+    cells = ["shop 2999", None, "shop 0005", "shop 1234", "shop 2999"]
+    frame = pd.DataFrame({"shop": pd.Categorical(cells, levels[::-1])})
+    if library == "polars":
+        frame = pl.DataFrame({"shop": cells}, {"shop": pl.Enum(levels[::-1])})
+    elif library == "arrow":
+        frame = pa.table(frame)
+    schema = Schema(1, ("shop",), {0: Column("category", tuple(levels[5:1000] + levels[2000:]))})
+    assert_array_equal(read(frame, schema)[:, 0], [1994, nan, 0, nan, 1994])
+    found = infer(frame)[0].columns[0]
+    assert found.categories == ("shop 0005", "shop 1234", "shop 2999")
+    assert found.unused == tuple(level for level in levels if level not in cells)

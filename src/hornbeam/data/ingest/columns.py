@@ -3,7 +3,7 @@
 import collections
 import contextlib
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,6 +33,29 @@ class Coded(NamedTuple):
     codes: NDArray[np.signedinteger[Any]]
     values: Sequence[Any]
     declared: bool = False  # its type says categorical, whatever the values are
+
+
+class Levels(Sequence[Any]):
+    """A library's list of categories, converted only as far as it is read.
+
+    A few rows cut from a large frame keep all of its categories.
+    """
+
+    def __init__(self, levels: Any, to_list: Callable[[Any], list[Any]]) -> None:
+        self._levels, self._to_list = levels, to_list
+
+    def __len__(self) -> int:
+        return len(self._levels)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._to_list(self._levels))
+
+    def __getitem__(self, place: Any) -> Any:
+        return self._to_list(self._levels[place : place + 1])[0]
+
+
+def levels_for(rows: int, levels: Any, to_list: Callable[[Any], list[Any]]) -> Sequence[Any]:
+    return Levels(levels, to_list) if len(levels) > _FEW_ROWS * (rows + 4) else to_list(levels)
 
 
 Raw = Numbers | Times | Coded

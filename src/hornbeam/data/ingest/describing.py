@@ -110,7 +110,14 @@ def _describe_categories(coded: Coded, found: dict[Any, int]) -> Column:
 def _unused(coded: Coded, found: dict[Any, int]) -> tuple[Any, ...]:
     if not len(found) < len(coded.values) <= MAX_CATEGORIES:
         return ()
-    return tuple(in_order(set(map(canonical, coded.values)) - found.keys() - {None}))
+    values = list(coded.values)
+    if not set(map(type, values)) <= {str, int}:
+        values = list(map(canonical, values))
+    # In the declared order, which is usually sorted already.
+    unused = dict.fromkeys(values)
+    for value in (None, *found):
+        unused.pop(value, None)
+    return tuple(in_order(unused))
 
 
 def _too_many(count: int) -> DataError:

@@ -103,12 +103,12 @@ def _encode_categories(raw: Raw, column: Column, missing: float) -> Encoded:
     coded = as_coded(raw)
     codes, count = coded.codes, len(column.categories)
     known = {} if missing in column.codes else column.codes
-    if len(coded.values) <= len(codes) + 256:
-        lookup = [known.get(value, -1) for value in coded.values]
-        if codes.itemsize <= 4 and lookup == list(range(len(lookup))):
-            return Encoded(codes, -1)
-    else:
-        lookup = [-1] * len(coded.values)
+    if len(coded.values) > len(codes) + 256:
+        places, codes = np.unique(codes, return_inverse=True)
+        coded = Coded(codes, [None if at < 0 else coded.values[at] for at in places.tolist()])
+    lookup = [known.get(value, -1) for value in coded.values]
+    if codes.itemsize <= 4 and lookup == list(range(len(lookup))):
+        return Encoded(codes, -1)
     if -1 in lookup:
         for place, value in used_values(coded).items():
             if lookup[place] < 0:

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from hornbeam.data.ingest.arrow_text import from_text
-from hornbeam.data.ingest.columns import Coded, Numbers, Raw, Times, from_numpy
+from hornbeam.data.ingest.columns import Coded, Numbers, Raw, Times, from_numpy, levels_for
 from hornbeam.data.ingest.frames import Frame
 
 _TEXT_TYPES = {kind.id for kind in (pa.string(), pa.large_string(), pa.string_view())}
@@ -65,4 +65,5 @@ def _coded(array: Any) -> Coded:
     if not pa.types.is_signed_integer(indices.type):
         indices = indices.cast(pa.int32())
     codes = _numpy(indices.fill_null(-1) if indices.null_count else indices)
-    return Coded(codes, array.dictionary.to_pylist(), declared=True)
+    levels = levels_for(len(codes), array.dictionary, lambda some: some.to_pylist())
+    return Coded(codes, levels, declared=True)

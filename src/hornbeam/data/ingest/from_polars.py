@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from hornbeam.data.ingest.arrow_text import from_text
-from hornbeam.data.ingest.columns import Coded, Numbers, Raw, Times, from_numpy
+from hornbeam.data.ingest.columns import Coded, Numbers, Raw, Times, from_numpy, levels_for
 from hornbeam.data.ingest.distinct import ROW, number_runs, run_of
 from hornbeam.data.ingest.frames import Frame
 
@@ -37,7 +37,8 @@ def from_polars(series: Any) -> Raw:
             return Numbers(series.to_numpy())
         return Numbers(series.fill_null(strategy="zero").to_numpy(), series.is_null().to_numpy())
     if isinstance(dtype, pl.Enum):
-        return Coded(_codes(series), dtype.categories.to_list(), declared=True)
+        levels = levels_for(len(series), dtype.categories, lambda some: some.to_list())
+        return Coded(_codes(series), levels, declared=True)
     if isinstance(dtype, pl.String):
         return from_text(series)
     if isinstance(dtype, pl.Categorical):
