@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from hornbeam.data.limits import MAX_FEATURES
 from hornbeam.data.schema import Schema
 from hornbeam.data.table import DenseTable, SparseTable, Table
 from hornbeam.data.targets import Targets
@@ -46,7 +47,10 @@ def _read_libsvm(path: Path, options: dict[str, str]) -> tuple[Any, dict[str, An
     from sklearn.datasets import load_svmlight_file
 
     from_zero = int(options.get("indexing_mode", 0)) <= 0
-    features, label, qid = load_svmlight_file(str(path), zero_based=from_zero, query_id=True)
+    try:
+        features, label, qid = load_svmlight_file(str(path), zero_based=from_zero, query_id=True)
+    except OverflowError:
+        raise ValueError(f"a feature index must be under {MAX_FEATURES:,}") from None
     return features, {"label": label, "qid": qid if len(qid) else None}
 
 
