@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from hornbeam.cli.arguments import UsageError
 from hornbeam.cli.files.choosing import Chooser
-from hornbeam.cli.files.columns import read_whole
+from hornbeam.cli.files.columns import LateCellsError, read_whole
 from hornbeam.cli.files.libsvm import LibsvmFile
 from hornbeam.cli.files.readings import CategoryReading, Reading, TimeReading
 from hornbeam.cli.files.source import Source
@@ -36,6 +36,16 @@ class TableRead(NamedTuple):
 
 
 def read_table(source: Source, arguments: argparse.Namespace, task: str | None) -> TableRead:
+    notes = len(source.notes)
+    while True:
+        try:
+            return _read_as_sampled(source, arguments, task)
+        except LateCellsError as late:  # each teaches the sample something, so they are few
+            source.late_cells.setdefault(late.column, []).extend(late.cells)
+            del source.notes[notes:]
+
+
+def _read_as_sampled(source: Source, arguments: argparse.Namespace, task: str | None) -> TableRead:
     roles = _roles(source, arguments)
     categorical = set(source.find_all(arguments.categorical, "--categorical"))
     readings = _readings(source, arguments, roles, categorical, task)

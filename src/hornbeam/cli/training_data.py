@@ -102,7 +102,7 @@ def _describe(summary: ColumnSummary, reading: Reading, column: Any, notes: list
                 )
                 break
     elif isinstance(reading, TimeReading):
-        summary.read_as = "duration" if reading.spelling is DURATION else "date"
+        summary.read_as = "duration" if reading.spelling.kind == "duration" else "date"
         summary.detail = "" if reading.spelling in (ISO, DURATION) else reading.spelling.name
     else:
         summary.read_as = "number"

@@ -4,14 +4,17 @@ import gzip
 import re
 
 import numpy as np
+import polars as pl
 import pyarrow as pa
 import pytest
 from pyarrow import parquet
 
+from hornbeam.cli.arguments import parse_arguments
 from hornbeam.cli.files.choosing import Chooser
 from hornbeam.cli.files.columns import read_whole
 from hornbeam.cli.files.opening import open_data
 from hornbeam.cli.files.options import FileOptions
+from hornbeam.cli.roles import read_table
 from hornbeam.data.ingest import Coded
 from hornbeam.errors import DataError
 from tests.support.files import FORMS, as_csv, as_xlsx, sales_rows, write
@@ -77,11 +80,83 @@ def test_a_table_reads_the_same_however_it_was_saved(read, form):
         (["None", " e\u0301 ", "é", "n/a"], ["None", "é", "é", None]),
         (["it's", 'say "x"', "a\nb", "#1", "nul\0"], ["it's", 'say "x"', "a\nb", "#1", "nul\0"]),
         (["1:30", "00:00:07"], [datetime.timedelta(minutes=90), datetime.timedelta(seconds=7)]),
+        (["10:30 PM", "9:15am"], [datetime.timedelta(hours=22.5), datetime.timedelta(hours=9.25)]),
+        (["-1 days +23:00:00", "1 day, 0:00:00"], [datetime.timedelta(hours=h) for h in (-1, 24)]),
         (["1.2.3", "1.10.0", "2.0.1"], ["1.2.3", "1.10.0", "2.0.1"]),
     ],
 )
 def test_spellings(column, cells, values):
     assert column(*cells) == values
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "2024-09-23 10:30 PM",
+        "9/23/2024 10:30PM",
+        "Monday, September 23, 2024 22:30",
+        "Mon 23rd Sept 2024 22:30",
+        "Sep. 23, 2024, 10:30 pm",
+    ],
+)
+def test_spellings_of_a_moment(column, cell):
+    assert column(cell, cell) == [datetime.datetime(2024, 9, 23, 22, 30)] * 2
+
+
+def test_dates_in_two_spellings_do_not_become_categories(column):
+    with pytest.raises(DataError, match="'2024-01-05' in the column 'x'"):
+        column(*["13/01/2024", "14/01/2024", "2024-01-05"] * 9)
+
+
+def read_for_training(path, cells, delimiter):
+    write(path, as_csv([("n", "x"), *enumerate(cells)], delimiter=delimiter))
+    with open_data(str(path), FileOptions(), ["n"]) as source:
+        read = read_table(source, parse_arguments(["train", str(path), "--target", "n"]), None)
+        return plain(read.readings[1].finish(read.values[1])), source.notes
+
+
+@pytest.mark.parametrize(
+    ("usual", "late", "values"),
+    [
+        ("7", ["007", "0"], ["7", "007", "0"]),
+        ("7", [str(2**53), str(2**53 + 1)], [7, 2**53, 2**53 + 1]),
+        ("7", [str(10**20)], ["7", str(10**20)]),
+        ("7", ["0", "-3", "0.1234567890123456", "NA"], [7, 0, -3, 0.1234567890123456, None]),
+        ("7", ["2,5"], [7, 2.5]),
+        ("7", ["1,234"], [7, 1.234]),
+        ("1.234", ["2,5"], [1234, 2.5]),
+        ("none given", ["1", "2"], ["none given", "1", "2"]),
+    ],
+)
+def test_cells_past_the_sample_count_as_those_in_it(tmp_path, usual, late, values):
+    for before in (2, BEYOND_THE_SAMPLE):
+        found, _ = read_for_training(tmp_path / "a", [usual] * before + late, ";")
+        assert found == values[:1] * before + values[1:]
+
+
+def test_a_rare_code_among_numbers_is_noted(tmp_path):
+    _, (note,) = read_for_training(tmp_path / "a", [*range(BEYOND_THE_SAMPLE), "05"], ",")
+    assert "'05' (see --numeric)" in note
+
+
+@pytest.mark.parametrize(
+    ("usual", "late", "cause"),
+    [
+        ("7", ["1,234"], "can be read in two ways"),
+        ("7", ["12_3"], "row 5,001 .* '12_3'"),
+        ("2.5", ["2,5"], "row 5,001 .* '2,5'"),
+        (str(2**60), ["15e-1"], "row 5,001 .* '15e-1'"),
+        ("unknown", range(50), "row 1 .* 'unknown'"),
+    ],
+)
+def test_doubtful_cells_past_the_sample_are_refused(tmp_path, usual, late, cause):
+    with pytest.raises(DataError, match=cause):
+        read_for_training(tmp_path / "a", [*[usual] * BEYOND_THE_SAMPLE, *late], ",")
+
+
+def test_a_stream_does_not_guess_at_a_late_comma(column):
+    with pytest.raises(DataError, match="'1,234'.*--decimal ',' or --decimal '.'"):
+        column(*["7"] * BEYOND_THE_SAMPLE, "1,234", delimiter=";")
 
 
 def test_three_digits_after_a_mark_are_settled_by_the_file_or_an_option(read, column):
@@ -235,6 +310,16 @@ def test_parquet_keeps_its_own_types(tmp_path):
     parquet.write_table(pa.table({"list": [[1], [2]]}), tmp_path / "data")
     with pytest.raises(DataError, match="'list'.*single values"):
         read_path(tmp_path / "data")
+
+
+@pytest.mark.parametrize(
+    "save", [parquet.write_table, lambda t, p: pl.DataFrame(t).write_parquet(p)]
+)
+def test_parquet_durations_do_not_depend_on_their_unit(tmp_path, save):
+    waits = [datetime.timedelta(minutes=90), None, datetime.timedelta(days=-2)]
+    columns = {unit: pa.array(waits, pa.duration(unit)) for unit in ("s", "ms", "us", "ns")}
+    save(pa.table({"n": [1, 2, 3]} | columns), tmp_path / "data")
+    assert read_path(tmp_path / "data") == {"n": [1, 2, 3]} | dict.fromkeys(columns, waits)
 
 
 def read_libsvm(path):

@@ -1,6 +1,7 @@
 """Decides how to read each column: from its cells in training, and from the model afterwards.
 
-A choice is made on a sample, and then every cell is held to it.
+A choice is made on a sample, and then every cell is held to it. A later cell that could have
+changed the choice is added to the sample, and training reads the file again.
 """
 
 import collections
@@ -11,6 +12,7 @@ from typing import Any
 
 from hornbeam.cli.files.database import QueryError, literal, record_batches
 from hornbeam.cli.files.readings import (
+    NUMBERS_PER_STRAY,
     CategoryReading,
     IntegerReading,
     NumberReading,
@@ -19,12 +21,14 @@ from hornbeam.cli.files.readings import (
 )
 from hornbeam.cli.files.source import TEXT, Source, quoted
 from hornbeam.cli.files.spellings import (
+    CODE,
     DECIMAL_MARKS,
     DURATION,
     FLAGS,
     GAPS,
     GAPS_AMONG_NUMBERS,
     ISO,
+    LONG,
     TimeSpelling,
     fold,
     is_number,
@@ -35,8 +39,6 @@ from hornbeam.cli.files.spellings import (
 from hornbeam.errors import DataError
 
 _PLAIN = re.compile(r"(?: *[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?\0)*+", re.ASCII)
-_CODE = re.compile(r"(?:^|\0) *(0\d+|9\d{18}|\d{20,})\0")  # such as 007, or too long for int64
-_LONG = re.compile(r"(?:^|\0) *-?\d{16,19}\0")
 _NOT_THOUSANDS = re.compile(r"\.(\d{0,2}|\d{4,})\0|(^|\0)-?0\.")
 _DIGITS = re.compile(r"[-\d \0]*")
 _WITH_UNIT = re.compile(r"\s*[-+]?\d[\d.,]*\s([^\d\s,]{1,10})\s*")
@@ -72,7 +74,9 @@ class Chooser:
         if self._source.is_typed:
             return self.category(column)
         joined = self._joined(column)
-        if _DIGITS.fullmatch(joined) and _CODE.search(joined):
+        if _DIGITS.fullmatch(joined) and (code := CODE.search(joined)):
+            if 10 * len(CODE.findall(joined)) < len(self._cells(column)):
+                self._note_categories(column, code[1], "--numeric")
             return self.category(column)
         reading = None
         if self._options.date_format is not None and "%" in self._options.date_format:
@@ -80,6 +84,11 @@ class Chooser:
         if reading is None and (self._is_plain(column) or self._holds_numbers(column)):
             reading = self.number(column)
         reading = reading or self._inferred_time(column) or self.category(column)
+        if self._source.may_surprise(column):
+            if isinstance(reading, CategoryReading):
+                reading.watch_for_numbers()
+            elif isinstance(reading, NumberReading) and _DIGITS.fullmatch(joined):
+                reading.watches_for_codes, reading.is_plain = True, False
         name = quoted(self._source.names[column])
         reading.alternatives.append(f"--categorical {name} if the column holds categories")
         return reading
@@ -90,7 +99,7 @@ class Chooser:
             reading = self._typed(column)
             return reading if isinstance(reading, IntegerReading) else self.quantity(column)
         joined = self._joined(column)
-        if is_long or (_DIGITS.fullmatch(joined) and _LONG.search(joined)):
+        if is_long or (_DIGITS.fullmatch(joined) and LONG.search(joined)):
             return IntegerReading(column, self._markers)
         return self.quantity(column)
 
@@ -105,16 +114,17 @@ class Chooser:
         reading = NumberReading(column, self._markers, mark, is_plain)
         reading.unit = self._units.get(column, "")
         reading.has_shown_its_mark = "," in self._joined(column)
+        reading.is_mark_assumed = mark == "." and self._is_mark_open(column)
         return reading
 
     def time(self, column: int, kind: str) -> Reading:
         """`kind` is "datetime" or "duration"."""
         if self._source.types[column] != TEXT:
             reading = self._typed(column)
-            fits = isinstance(reading, TimeReading) and _kind_of(reading.spelling) == kind
+            fits = isinstance(reading, TimeReading) and reading.spelling.kind == kind
             self._require(column, fits, "dates" if kind == "datetime" else "durations")
             return reading or NumberReading(column)
-        best = [s for s in self._best_spellings(column)[0] if _kind_of(s) == kind]
+        best = [s for s in self._best_spellings(column)[0] if s.kind == kind]
         return self._time_reading(column, best or [ISO if kind == "datetime" else DURATION])
 
     def category(self, column: int, meaning: Callable[[str], Any] | None = None) -> Reading:
@@ -178,15 +188,23 @@ class Chooser:
         counts = collections.Counter(self._cells(column))
         words = [cell for cell in counts if not is_number(cell)]
         strays, numbers = sum(counts[word] for word in words), len(counts) - len(words)
-        if _is_mostly(counts.total() - strays, strays) or numbers >= 10 * len(words):
+        if _is_mostly(counts.total() - strays, strays) or numbers >= NUMBERS_PER_STRAY * len(words):
             return True
         if strays * 2 <= counts.total():
-            name = quoted(self._source.names[column])
-            self._source.notes.append(
-                f"{name} is read as categories, not numbers, because of cells such as "
-                f"{quoted(words[0])} (see --missing and --categorical)."
-            )
+            self._note_categories(column, words[0], "--missing and --categorical")
         return False
+
+    def _note_categories(self, column: int, cause: str, options: str) -> None:
+        self._source.notes.append(
+            f"{quoted(self._source.names[column])} is read as categories, not numbers, because of "
+            f"cells such as {quoted(cause)} (see {options})."
+        )
+
+    def _is_mark_open(self, column: int) -> bool:
+        """Whether nothing so far says what a comma in this column would mean."""
+        if self._options.decimal or "," in self._joined(column) or self._marks(column) == ["."]:
+            return False
+        return self._file_marks != {"."} and self._remembered.get(self._source.names[column]) != "."
 
     def _fitting_marks(self, column: int) -> list[str]:
         """The decimal marks that read most of the sample; none if the choice changes nothing."""
@@ -230,21 +248,25 @@ class Chooser:
         )
 
     def _best_spellings(self, column: int) -> tuple[list[TimeSpelling], int]:
-        """The spellings that fit most cells of the sample, and how many that is."""
+        """The spellings that fit most cells of the sample, and how many fit one or another."""
         cells = self._cells(column)
         remembered = self._remembered.get(self._source.names[column], "")
         given = self._options.date_format or (remembered if "%" in remembered else None)
-        looks = (time_spellings(cell, given) for cell in cells[:5])
+        looks = (
+            time_spellings(cell, given) for cell in cells[:5] + cells[5 :: len(cells) // 8 + 1]
+        )
         spellings = list(dict.fromkeys(spelling for look in looks for spelling in look))
         if not spellings:
             return [], 0
-        counts = ", ".join(f"count({spelling.microseconds('cell')})" for spelling in spellings)
+        times = [spelling.microseconds("cell") for spelling in spellings]
+        counts = ", ".join(f"count({time})" for time in (*times, f"coalesce({', '.join(times)})"))
         listed = f"unnest([{', '.join(map(literal, cells))}]) AS sample(cell)"
         try:
             (fits,) = record_batches(self._source.database, f"SELECT {counts} FROM {listed}")
         except QueryError as error:
             raise DataError(f"--date-format: {error}") from error
-        return _best(spellings, [count[0].as_py() for count in fits.columns])
+        *each, either = (count[0].as_py() for count in fits.columns)
+        return _best(spellings, each), either
 
     def _inferred_time(self, column: int) -> Reading | None:
         best, fits = self._best_spellings(column)
@@ -256,7 +278,7 @@ class Chooser:
         source, name = self._source, self._source.names[column]
         if len(best) > 1 and best[0].name != self._options.date_format:
             counts = source.values([f"count({s.microseconds(f'c{column}')})" for s in best])
-            best = _best(best, [count for (count,) in counts])[0]
+            best = _best(best, [count for (count,) in counts])
         known = (self._options.date_format, self._remembered.get(name))
         best = [spelling for given in known for spelling in best if spelling.name == given][
             :1
@@ -286,10 +308,6 @@ def _is_mostly(fits: int, strays: int) -> bool:
     return fits > strays and (strays <= 1 or fits >= _MOSTLY * (fits + strays))
 
 
-def _best(spellings: list[TimeSpelling], fits: Sequence[int]) -> tuple[list[TimeSpelling], int]:
+def _best(spellings: list[TimeSpelling], fits: Sequence[int]) -> list[TimeSpelling]:
     most = max(fits)
-    return [s for s, count in zip(spellings, fits, strict=True) if count == most > 0], most
-
-
-def _kind_of(spelling: TimeSpelling) -> str:
-    return "duration" if spelling is DURATION else "datetime"
+    return [s for s, count in zip(spellings, fits, strict=True) if count == most > 0]

@@ -6,9 +6,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from hornbeam.cli.files.readings import MisfitError, Reading
+from hornbeam.cli.files.readings import MisfitError, Reading, SurpriseError
 from hornbeam.cli.files.source import TEXT, Source, quoted
 from hornbeam.errors import DataError
+
+
+class LateCellsError(DataError):
+    """A refusal, unless the caller can choose the column's reading again and start over."""
+
+    column: int
+    cells: list[str]
 
 
 class Batch(NamedTuple):
@@ -98,8 +105,12 @@ def _complete(
     for text in found:
         try:
             found[text] = reading.gap if text is None else reading.careful(text)
-        except MisfitError:
-            raise misfit(source, reading, text, first_row + rows[texts.index(text)]) from None
+        except MisfitError as error:
+            refusal = misfit(source, reading, text, first_row + rows[texts.index(text)])
+            if isinstance(error, SurpriseError):
+                refusal = LateCellsError(str(refusal))
+                refusal.column, refusal.cells = reading.column, error.cells
+            raise refusal from None
     values = values.copy()
     values[rows] = np.fromiter(map(found.__getitem__, texts), values.dtype, len(texts))
     return values

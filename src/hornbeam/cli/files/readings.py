@@ -17,8 +17,9 @@ from numpy.typing import NDArray
 from hornbeam.cli.files.database import literal
 from hornbeam.cli.files.source import TEXT, quoted
 from hornbeam.cli.files.spellings import (
-    DURATION,
+    CODE,
     GAPS_AMONG_NUMBERS,
+    LONG,
     TimeSpelling,
     fold,
     is_number,
@@ -28,10 +29,18 @@ from hornbeam.cli.files.spellings import (
 
 NO_INTEGER = int(np.iinfo(np.int64).min)  # which is also NaT
 _LISTED_TEXTS = 100
+NUMBERS_PER_STRAY = 10  # with this many distinct numbers for each word, the words are strays
 
 
 class MisfitError(Exception):
     """A cell cannot be read in this way."""
+
+
+class SurpriseError(MisfitError):
+    """Cells that could have led to another reading, had they been in the sample."""
+
+    def __init__(self, *cells: str) -> None:
+        self.cells = list(cells)
 
 
 class Reading(abc.ABC):
@@ -82,21 +91,38 @@ class NumberReading(Reading):
         self.mark, self.is_plain = mark, is_plain
         self.unit = ""  # which may follow each number
         self.has_shown_its_mark = False  # commas in the column were read by it
+        self.is_mark_assumed = False  # the sample did not show it
+        self.watches_for_codes = False  # the sample had only short whole numbers
         self.wanted = "a number" if mark == "." else "a number with a decimal comma"
 
     def quick(self, name: str, sql_type: str) -> str:
         if sql_type != TEXT:
             return f"{name}::DOUBLE"
+        if self.watches_for_codes:
+            # Comparing is far cheaper than matching, and leaves few cells to match.
+            padded = f"{name} < '0:' AND {name} <> '0' AND regexp_matches({name}, '^ *0[0-9]')"
+            doubtful = f"({padded}) OR strlen({name}) > 15 OR contains({name}, '_')"
+            return f"CASE WHEN NOT ({doubtful}) THEN {self._cast(name)} END"
+        return self._cast(name)
+
+    def _cast(self, name: str) -> str:
         if self.mark == ".":
             return f"try_cast({name} AS DOUBLE)"
         number = f"try_cast(replace({name}, ',', '.') AS DOUBLE)"
         return f"CASE WHEN NOT contains({name}, '.') THEN {number} END"
 
     def careful(self, text: str) -> float:
-        number = read_number(text.rstrip().removesuffix(self.unit), self.mark)
+        bare = text.rstrip().removesuffix(self.unit)
+        if self.watches_for_codes and (CODE.match(text) or LONG.match(text)):
+            raise SurpriseError(text)
+        if self.is_mark_assumed and "," in text and read_number(bare, ",") is not None:
+            raise SurpriseError(text)
+        number = read_number(bare, self.mark)
         return super().careful(text) if number is None else number
 
     def remedies(self, text: str) -> list[str]:
+        if is_number(text) and read_number(text, self.mark) is not None:
+            return ["--decimal ',' or --decimal '.' to say which is the decimal mark"]
         if is_number(text):
             return [f"--decimal '{',' if self.mark == '.' else '.'}' if that is the decimal mark"]
         return super().remedies(text)
@@ -115,7 +141,9 @@ class IntegerReading(Reading):
     def quick(self, name: str, sql_type: str) -> str:
         if sql_type != TEXT:
             return f"try_cast({name} AS BIGINT)"
-        return f"CASE WHEN NOT contains({name}, '.') THEN try_cast({name} AS BIGINT) END"
+        # The cast is lax: it would round 15e-1, and take 0x10 for sixteen.
+        is_whole = f"regexp_full_match({name}, ' *[-+]?[0-9]+ *')"
+        return f"CASE WHEN {is_whole} THEN try_cast({name} AS BIGINT) END"
 
     def needs_care(self, sql_type: str) -> bool:
         return True
@@ -136,7 +164,7 @@ class TimeReading(Reading):
     ) -> None:
         super().__init__(column, markers)
         self.spelling, self._unit = spelling, unit
-        self.wanted = "a duration" if spelling is DURATION else f"a date ({spelling.name})"
+        self.wanted = "a duration" if spelling.kind == "duration" else f"a date ({spelling.name})"
 
     def quick(self, name: str, sql_type: str) -> str:
         if sql_type == TEXT:
@@ -144,12 +172,12 @@ class TimeReading(Reading):
         return f"epoch_{self._unit}({name})"
 
     def remedies(self, text: str) -> list[str]:
-        if any(map(str.isdigit, text)) and self.spelling is not DURATION:
+        if any(map(str.isdigit, text)) and self.spelling.kind == "datetime":
             return ["--date-format to say how dates are written", *self.alternatives]
         return super().remedies(text)
 
     def finish(self, values: NDArray[Any]) -> Any:
-        return values.view(f"{'m' if self.spelling is DURATION else 'M'}8[{self._unit}]")
+        return values.view(f"{'m' if self.spelling.kind == 'duration' else 'M'}8[{self._unit}]")
 
 
 class CategoryReading(Reading):
@@ -164,6 +192,25 @@ class CategoryReading(Reading):
         is_worth_listing = 2 * sum(count for _, count in common) > len(sample)
         self._listed = [text for text, _ in common] if is_worth_listing else []
         self._places = {text: place for place, text in enumerate(self._listed)}
+        self._numbers: list[str] = []
+        self._words = 0  # not counted unless it watches for numbers
+
+    def watch_for_numbers(self) -> None:
+        """A sorted file can start with thousands of rows of a word, and go on with numbers."""
+        if len(self._listed) < _LISTED_TEXTS:
+            self._numbers = list(filter(is_number, self._listed))
+            self._words = sum(map(self._is_word, self._listed))
+
+    def _is_word(self, text: str) -> bool:
+        return fold(text) not in self._gaps and not is_number(text)
+
+    def _count(self, text: str) -> None:
+        if self._is_word(text):
+            self._words += 1
+        elif is_number(text):
+            self._numbers.append(text)
+            if len(self._numbers) >= NUMBERS_PER_STRAY * self._words:
+                raise SurpriseError(*self._numbers)
 
     @property
     def has_given_up(self) -> bool:
@@ -178,6 +225,8 @@ class CategoryReading(Reading):
         return True
 
     def careful(self, text: str) -> float:
+        if 0 < self._words < _LISTED_TEXTS and text not in self._places:
+            self._count(text)
         return self._places.setdefault(text, len(self._places))
 
     def finish(self, values: NDArray[Any]) -> Any:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from hornbeam.cli.files.database import QueryError, literal, path_literal, record_batches
+from hornbeam.cli.files.durations import duration_columns
 from hornbeam.cli.files.options import FileOptions
 from hornbeam.cli.files.spellings import fold
 from hornbeam.errors import DataError
@@ -32,6 +33,7 @@ class Source(abc.ABC):
     def __init__(self, database: Any, label: str, options: FileOptions) -> None:
         self.database, self.label, self.options = database, label, options
         self.notes: list[str] = []
+        self.late_cells: dict[int, list[str]] = {}  # by column: found later, and now in its sample
 
     @abc.abstractmethod
     def _attempts(self, numeric: Collection[int]) -> Iterator[tuple[str, Sequence[str]]]:
@@ -74,12 +76,16 @@ class Source(abc.ABC):
     def sample(self, column: int, gaps: Collection[str] = ()) -> list[str]:
         """Some of a column's cells, as text, from the first that are not gaps."""
         head, is_whole = self._head
-        cells = [cell for cell in head[column] if cell]
+        cells = [cell for cell in head[column] if cell] + self.late_cells.get(column, [])
         if is_whole or any(fold(cell) not in gaps for cell in cells):
             return cells
         text, listed = f"c{column}::VARCHAR", ", ".join(map(literal, {"", *gaps}))
         ending = f"WHERE lower(trim({text})) NOT IN ({listed}) LIMIT {_SAMPLE_ROWS}"
         return cells + self.values([text], ending)[0]
+
+    def may_surprise(self, column: int) -> bool:
+        """Whether a text column may have cells of a kind that its sample lacks."""
+        return not (self.is_typed or self._head[1] or column in self.late_cells)
 
     @functools.cached_property
     def _places(self) -> tuple[dict[str, int], dict[str, list[int]]]:
@@ -137,6 +143,18 @@ class ParquetSource(Source):
         ]
         self.expected_rows = database.sql(f"SELECT count(*) FROM {scan}").fetchall()[0][0]
         self._scan = f"{scan} AS file({', '.join(f'c{at}' for at in range(len(self.names)))})"
+        self._restore_durations(path)
+
+    def _restore_durations(self, path: Path) -> None:
+        notes = f"parquet_kv_metadata({path_literal(path)}) WHERE key = 'ARROW:schema'"
+        for (note,) in self.database.sql(f"SELECT value FROM {notes} LIMIT 1").fetchall():
+            try:
+                scales = duration_columns(note, len(self.names))
+            except ValueError:
+                raise DataError(f"cannot read {self.label}: its Arrow schema is damaged") from None
+            self.types = ["INTERVAL" if at in scales else t for at, t in enumerate(self.types)]
+            if durations := [f"to_microseconds(c{at} {by}) AS c{at}" for at, by in scales.items()]:
+                self._scan = f"(SELECT * REPLACE ({', '.join(durations)}) FROM {self._scan})"
 
     def _attempts(self, numeric: Collection[int]) -> Iterator[tuple[str, Sequence[str]]]:
         yield self._scan, self.types

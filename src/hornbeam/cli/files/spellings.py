@@ -17,6 +17,9 @@ GAPS_AMONG_NUMBERS = GAPS | {"none", "nat", "n.a.", ".", "-", "--", "\N{EN DASH}
 FLAGS = {"false": 0.0, "true": 1.0}
 
 DECIMAL_MARKS = (".", ",")
+# These match one cell, or any of several that each end in NUL.
+CODE = re.compile(r"(?:^|\0) *(0\d+|9\d{18}|\d{20,}) *(?=\0|$)")  # such as 007, or beyond int64
+LONG = re.compile(r"(?:^|\0) *-?\d{16,19} *(?=\0|$)")  # beyond float64
 _WORDS = FLAGS | {
     sign + word: float(sign + word) for sign in ("", "+", "-") for word in ("inf", "infinity")
 }
@@ -83,25 +86,43 @@ class TimeSpelling(NamedTuple):
     def microseconds(self, column: str) -> str:
         """SQL for a text column: since 1970 in UTC, or in all. NULL where it does not fit."""
         text = f"trim({column})"
+        if self.name == _WORDED:
+            text = f"regexp_replace({text}, {literal(_FRILLS)}, '\\1\\2\\3', 'gi')"
         if self.formats:
-            return f"epoch_us(try_strptime({text}, [{', '.join(map(literal, self.formats))}]))"
+            since = _MICROSECONDS_FROM_1900 * (self is CLOCK)
+            formats = ", ".join(map(literal, self.formats))
+            return f"(epoch_us(try_strptime({text}, [{formats}])) + {since})"
         # The casts are lax: they would take 01-02-24 for the year 1, and 5 for five seconds.
         shape, kind = (_SPAN, "INTERVAL") if self is DURATION else (_ISO, "TIMESTAMPTZ")
+        signed = f"replace(replace({text}, ',', ''), '+', '')" if self is DURATION else text
         return (
             f"CASE WHEN regexp_matches({text}, {literal('^' + shape)}) "
-            f"THEN epoch_us(try_cast({text} AS {kind})) END"
+            f"THEN epoch_us(try_cast({signed} AS {kind})) END"
         )
+
+    @property
+    def kind(self) -> str:
+        return "duration" if self in (DURATION, CLOCK) else "datetime"
 
 
 _ISO = r"\d{4}[-/]\d\d?[-/]\d"
 _SPAN = r"-?(\d+ days?,? ?\+?)?\d+:\d\d(:\d\d(\.\d+)?)?$|^-?\d+ days?$"
 _NUMERALS = re.compile(r"\d\d?([-/.])\d\d?\1\d\d(\d\d)?( |$)")
-_CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
+_HALF_DAYS = ("%I:%M %p", "%I:%M:%S %p", "%I:%M%p", "%I:%M:%S%p")
+_CLOCKS = ("", *(f" {clock}" for clock in ("%H:%M", "%H:%M:%S", "%H:%M:%S.%f", *_HALF_DAYS)))
+_HALF_DAY = re.compile(r"(?i)\d\d?:\d\d(:\d\d)? ?[ap]m$")
+_MICROSECONDS_FROM_1900 = 2_208_988_800 * 10**6  # strptime's day, when it is given none
 _MONTH = re.compile(r"(?i)\b(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)")
-_NAMED = ("%d %b %Y", "%d-%b-%Y", "%b %d, %Y", "%b %d %Y")
+_NAMED = ("%d %b %Y", "%d-%b-%Y", "%b %d %Y")
+_WORDED = "month names"
+# A weekday, the ends of "1st", "Sept" and "Jan.", and commas. The groups are what is kept.
+_FRILLS = (
+    r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*[.,]* |(\d)(?:st|nd|rd|th)\b|(sep)t\b\.?|([a-z])\.|,"
+)
 
 ISO = TimeSpelling("year-first")
 DURATION = TimeSpelling("duration")
+CLOCK = TimeSpelling("time of day", _HALF_DAYS)
 DATE_ORDERS = {"day-first": "%d/%m/%Y", "month-first": "%m/%d/%Y", "year-first": "%Y/%m/%d"}
 
 
@@ -116,7 +137,11 @@ def time_spellings(text: str, given: str | None = None) -> list[TimeSpelling]:
     text = text.strip()
     own = [TimeSpelling(given, (given,))] if given and given not in DATE_ORDERS else []
     if re.match(_ISO, text):
+        if _HALF_DAY.search(text):
+            return [*own, _dates(ISO.name, ["%Y-%m-%d", "%Y/%m/%d"])]
         return [*own, ISO]
+    if _HALF_DAY.match(text):
+        return [*own, CLOCK]
     if re.match(_SPAN, text):
         return [*own, DURATION]
     if found := _NUMERALS.match(text):
@@ -128,6 +153,6 @@ def time_spellings(text: str, given: str | None = None) -> list[TimeSpelling]:
     if re.fullmatch(r"(19|20)\d\d(-\d\d|\.\d\d\.\d\d)", text):
         return [*own, TimeSpelling("year-first", ("%Y-%m", "%Y.%m.%d"))]
     if _MONTH.search(text) and re.search(r"\d\d", text):
-        named = _dates("month names", [d.replace("%b", m) for m in ("%b", "%B") for d in _NAMED])
+        named = _dates(_WORDED, [d.replace("%b", m) for m in ("%b", "%B") for d in _NAMED])
         return [*own, named._replace(formats=(*named.formats, "%b %Y", "%B %Y"))]
     return own
