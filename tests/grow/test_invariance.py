@@ -130,8 +130,8 @@ def test_exact_heeds_neither_weightless_gaps_nor_scale_when_it_places_unseen_row
     )
     np.testing.assert_allclose(*(margins(model, gappy) for model in models), atol=1e-7)
     X, params = mixed_data(400, gaps=0.3, levels=9)[0], {"tree_method": "exact", "subsample": 0.6}
-    before, after = (margins(fit(data, y, **params), data) for data in (X, X * 2.0**-40))
-    np.testing.assert_array_equal(before, after)
+    small, large = (margins(fit(X * k, y, **params), X * k) for k in (2.0**-40, 2.0**100))
+    np.testing.assert_array_equal(small, large)
 
 
 def test_skipping_dominant_bins_loses_nothing(monkeypatch):

@@ -1,5 +1,6 @@
 import _thread
 import os
+import signal
 import threading
 import time
 
@@ -10,7 +11,7 @@ from hornbeam.runtime.jit import kernel, task
 from hornbeam.runtime.python_task import PythonTask, call_python
 from hornbeam.runtime.spans import I64
 from hornbeam.runtime.structs import Struct
-from hornbeam.runtime.system import atomic_add, new_bell, wait_for
+from hornbeam.runtime.system import atomic_add, new_bell, ring, wait_for
 from hornbeam.runtime.team import Team, hire, run, thread_count
 
 
@@ -99,18 +100,25 @@ def test_thread_count_heeds_requests_and_the_environment(monkeypatch):
 
 
 @kernel
-def dawdle_then_run(team: Team, address: int, state: PythonTask, bell: int):
-    wait_for(bell, 300_000)
+def wait_then_run(team: Team, address: int, state: PythonTask, bell: int):
+    wait_for(bell, -1)
     run(team, address, state, 1)
 
 
-def test_an_interrupt_that_arrives_in_compiled_code_is_not_lost():
+@kernel
+def ring_bell(bell: int):
+    ring(bell)
+
+
+def test_an_interrupt_that_arrives_in_compiled_code_is_not_lost(request):
     if threading.current_thread() is not threading.main_thread():
         pytest.skip("signals reach only the main thread")
-    calls = []
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
+    calls, bell, launch, wake = [], new_bell(), wait_then_run.unchecked, ring_bell.unchecked
     hook, address = PythonTask(calls.append), call_python.address()
-    launch, alarm = dawdle_then_run.unchecked, threading.Timer(0.1, _thread.interrupt_main)
+    alarm = threading.Timer(0.1, lambda: (_thread.interrupt_main(), wake(bell)))
     with pytest.raises(KeyboardInterrupt), hook.raising(), hire(1) as team:
         alarm.start()
-        launch(team, address, hook, new_bell())
+        launch(team, address, hook, bell)
     assert calls == []

@@ -84,11 +84,12 @@ def test_parallel_trees_are_averaged():
     )
 
 
+@pytest.mark.filterwarnings("ignore:.*dart")
 @pytest.mark.parametrize("normalize", ["tree", "forest"])
 def test_dropping_every_tree_gives_xgboosts_model(normalize):
     xgboost = pytest.importorskip("xgboost")
     X, y = mixed_data(500, levels=15)
-    params = {"rate_drop": 1.0, "normalize_type": normalize, "max_depth": 3}
+    params = {"booster": "dart", "rate_drop": 1.0, "normalize_type": normalize, "max_depth": 3}
     expected = xgboost.train(params, xgboost.DMatrix(X, y), 5).predict(xgboost.DMatrix(X))
     np.testing.assert_allclose(margins(fit(X, y, 5, **params), X)[:, 0], expected, atol=1e-4)
 

@@ -259,6 +259,14 @@ def _complete(
 
 
 @helper
+def _beyond(edges: F64, highest: float) -> float:
+    """XGBoost's threshold for all present values against the missing, at any scale."""
+    scale = max(abs(edges[0]), abs(edges[len(edges) - 1])) if len(edges) else 0.0
+    threshold = highest + abs(highest) + (scale if 0 < scale < np.inf else 1.0) * 2.0**-21
+    return threshold if threshold > highest else np.nan
+
+
+@helper
 def _scan_numbers(state: ExactSearch, thread: int, node: int, feature: int, entries: I64) -> None:
     growth, desk, cell_of = state.growth, state.growth.desks[thread], state.candidate_cell[thread]
     missing_cell, values = growth.cuts.start[feature], growth.cuts.values
@@ -275,13 +283,11 @@ def _scan_numbers(state: ExactSearch, thread: int, node: int, feature: int, entr
     # Values whose rows all round to nothing are passed over, as a default bin's would be.
     place, last = equal_run(desk.cells, 0, min(place, count - 1), count)
     below = values[cell_of[place]]
-    # For all present values against the missing, XGBoost goes just past this. Here at any scale.
-    threshold = (below + abs(below)) * (1 + 2.0**-30) + 1e-300
     if last + 1 < count:
         above = values[cell_of[last + 1]]
         threshold = below / 2 + above / 2 if below / 2 + above / 2 > below else above
-    elif not threshold > below:
-        threshold = np.nan
+    else:
+        threshold = _beyond(edges_of(growth.cuts, feature), below)
     last_left_bin = count_below(edges_of(growth.cuts, feature), threshold) if place else 0
     offer_threshold(growth, desk, node, feature, gain, last_left_bin, threshold, is_left)
 
