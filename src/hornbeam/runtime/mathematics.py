@@ -17,7 +17,7 @@ from hornbeam.runtime.vectors import VectorType
 
 LANES = 16 if HAS_AVX512 else 8  # one register of float32, or two of float64
 _LN2 = math.log(2)
-# (z + 4) times Mills' ratio, in powers of (z - 4) / (z + 4): its Chebyshev interpolant of degree 15.
+# (z + 4) times Mills' ratio, in powers of (z - 4) / (z + 4): a Chebyshev interpolant of degree 15.
 _MILLS_TERMS = (
     *(1.893219063302932, -1.5237709108127206, 0.9704095555809222, -0.4675409639365262),
     *(0.15139174707827996, -0.018900431008797014, -0.008722169390873447, 0.0040876948988497475),

@@ -33,8 +33,8 @@ def digest(learner: Mapping[str, Any], rounded: container.Arrays, scores: NDArra
     words = (learner["objective"]["name"], learner.get("feature_names", []), scores.tolist())
     trees = zlib.crc32(ascii(words).encode())
     for name in sorted(rounded):
-        array = rounded[name]
-        trees = zlib.crc32(array.astype(array.dtype.newbyteorder("<"), copy=False).ravel(), trees)
+        array = rounded[name].astype(rounded[name].dtype.newbyteorder("<"), copy=False)
+        trees = zlib.crc32(array.ravel().data, trees)
     best = ascii([learner.get("attributes", {}).get(name) for name in BEST])
     return f"{trees:08x}{zlib.crc32(best.encode()):08x}"
 
