@@ -1,96 +1,92 @@
 """A weighted quantile summary that can be merged and pruned (Chen and Guestrin, 2016, appendix A).
 
-A summary keeps some of the values. For each it knows a lower bound on the weight strictly below
-it, an upper bound on the weight at or below it, and a lower bound on its own weight. Its *error*
-is the widest gap that these leave in any value's rank, as a share of the total weight:
+A summary keeps some of each feature's values. For each it knows a lower bound on the weight
+strictly below it, an upper bound on the weight at or below it, and a lower bound on its own weight.
+Its *error* is the widest gap that these leave in any value's rank, as a share of the total weight:
 
 - a summary of raw values has no error;
 - merging gives at most the larger of the two errors, in any order;
 - pruning to `size` values adds at most 1 / (size - 1).
 """
 
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+import functools
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from hornbeam.data.cuts import Cuts, thin_sorted, whole_weights
-from hornbeam.runtime.spans import F64, I64
+from hornbeam.data.cuts import Cuts, keep_edges
+from hornbeam.data.cutting import (
+    entries_by_feature,
+    read_rows,
+    sample_rows,
+    sort_within_features,
+)
+from hornbeam.data.table import DenseTable, SparseTable, Table
+from hornbeam.runtime.jit import helper, kernel
+from hornbeam.runtime.spans import F64, I64, Bools, F64x2
+from hornbeam.runtime.structs import Struct
+from hornbeam.runtime.team import Team
 
-VALUES_PER_BIN = 32  # kept by a sketch, which so has an error far below a bin's share
+VALUES_PER_BIN = 8  # kept by a sketch
+_VALUE, _BELOW, _THROUGH, _OWN = range(4)
+_EQUAL_WEIGHTS = np.zeros(0)
 
 
-class Summary(NamedTuple):
-    values: F64  # rising
-    below: F64
-    through: F64
-    own: F64
+class Summary(Struct):
+    start: I64  # (features + 1,)
+    entries: F64x2  # a value (rising within a feature) and its three bounds
+
+    def __init__(self, start: I64, entries: F64x2) -> None:
+        super().__init__(start=start, entries=entries)
+
+    def __reduce__(self) -> Any:
+        return Summary, (self.start, self.entries)
 
     @classmethod
-    def of(cls, values: F64, weight: F64 | None = None) -> "Summary":
-        """Of any values. NaN, and values of zero weight, are left out."""
-        if weight is None:
-            values = np.sort(values)
-            values = values[: np.searchsorted(values, np.nan)]
-            running = np.arange(1.0, len(values) + 1)
-        else:
-            counted = np.flatnonzero((values == values) & (weight > 0))
-            order = counted[np.argsort(values[counted])]
-            values, running = values[order], np.cumsum(weight[order], dtype=np.float64)
-        lasts = np.flatnonzero(np.append(values[1:] != values[:-1], len(values) > 0))
-        through = running[lasts]
-        below = np.append(0.0, through)[:-1]
-        return cls(values[lasts] + 0.0, below, through, through - below)
+    def of_sorted(cls, start: I64, values: F64, weight: F64, scale: float = 1.0) -> "Summary":
+        """Each feature's values rise, with NaN last. NaN and zero weights are left out."""
+        summary = cls(np.zeros_like(start), np.empty((len(values), 4)))
+        _summarize(start, values, weight, scale, summary)
+        return summary._trimmed()
 
-    @property
-    def total(self) -> float:
-        return float(self.through[-1]) if len(self.values) else 0.0
+    @classmethod
+    def side_by_side(cls, parts: Sequence[F64x2]) -> "Summary":
+        return cls(np.cumsum([0, *map(len, parts)]), np.concatenate(parts))
 
-    @property
-    def error(self) -> float:
-        at_values = self.through - self.below - self.own
-        between = (self.through - self.own)[1:] - (self.below + self.own)[:-1]
-        return float(max(at_values.max(initial=0), between.max(initial=0)) / (self.total or 1))
+    def _trimmed(self) -> "Summary":
+        return Summary(self.start, self.entries[: self.start[-1]].copy())
 
-    def ranks(self, values: F64) -> tuple[F64, F64, F64]:
-        """The three bounds, for any values."""
-        place = np.searchsorted(self.values, values)
-        is_kept = np.append(self.values, np.nan)[place] == values
-        own = np.where(is_kept, np.append(self.own, 0)[place], 0)
-        after_last = np.append(0, self.below + self.own)[place]
-        before_next = np.append(self.through - self.own, self.total)[place]
-        return (
-            np.where(is_kept, np.append(self.below, 0)[place], after_last),
-            before_next + own,
-            own,
-        )
+    def of_feature(self, feature: int) -> F64x2:
+        return self.entries[self.start[feature] : self.start[feature + 1]]
 
     def merge(self, other: "Summary") -> "Summary":
-        values = np.union1d(self.values, other.values)
-        below, through, own = map(np.add, self.ranks(values), other.ranks(values))
-        return Summary(values, below, through, own)
+        room = len(self.entries) + len(other.entries)
+        both = Summary(np.zeros_like(self.start), np.empty((room, 4)))
+        _merge(self, other, both)
+        return both._trimmed()
 
     def prune(self, size: int) -> "Summary":
         """At most `size` values: those nearest to evenly spaced ranks, with the first and last."""
-        if len(self.values) <= size:
+        counts = np.diff(self.start)
+        if counts.max() <= size:
             return self
-        middles = ((self.below + self.own)[:-1] + (self.through - self.own)[1:]) / 2
-        nearest = np.searchsorted(middles, np.linspace(0, self.total, size)[1:-1], "right")
-        kept = np.unique(np.concatenate([[0], nearest, [len(self.values) - 1]]))
-        return Summary(*(part[kept] for part in self))
+        kept = Summary(np.zeros_like(self.start), np.empty((np.minimum(counts, size).sum(), 4)))
+        _prune(self, size, kept)
+        return kept._trimmed()
 
-    def edges(self, limit: int) -> F64:
-        """At most `limit` values that begin bins, chosen as they are for data in memory."""
-        if len(self.values) <= limit:
-            return self.values
-        starts = (self.below + self.through - self.own) / 2
-        weights = whole_weights(np.maximum(np.diff(starts, append=self.total), 0))
-        values = self.values.copy()
-        return values[: thin_sorted(values, weights, True, limit)[0]]
+    def cuts(self, category_counts: I64, max_bin: int) -> Cuts:
+        """Chosen as they are for data in memory. Entries of categorical features are not read."""
+        counts, limit = np.diff(self.start), max_bin - 1
+        most = np.where(category_counts < 0, np.minimum(counts, limit), category_counts) + 1
+        cuts = Cuts(np.zeros_like(self.start), np.empty(most.sum()), category_counts >= 0)
+        room = counts.max()
+        _cut(self, category_counts, limit, np.empty(room), np.empty(room, np.int64), cuts)
+        return Cuts(cuts.start, cuts.values[: cuts.start[-1]], cuts.categorical)
 
 
 class Sketch:
-    """A summary of one feature, fed piece by piece in bounded memory.
+    """A summary that is fed piece by piece, in bounded memory.
 
     Pieces are merged like the digits of a binary counter, so each passes through about
     log2(pieces) prunings: the error is at most (2 + log2(pieces)) / (size - 1). Up to `size`
@@ -110,21 +106,146 @@ class Sketch:
             carry = held.merge(carry).prune(self.size)
         self._levels.append(carry)
 
-    def summary(self) -> Summary:
-        return merged(level for level in self._levels if level is not None).prune(self.size)
+    def summary(self) -> Summary | None:
+        held = [level for level in self._levels if level is not None]
+        return functools.reduce(Summary.merge, held).prune(self.size) if held else None
 
 
-def merged(summaries: Iterable[Summary]) -> Summary:
-    whole = Summary.of(np.zeros(0))
-    for summary in summaries:
-        whole = whole.merge(summary)
-    return whole
+def summarize(
+    table: Table, is_numeric: Bools, weight: F64 | None, max_bin: int, sample: int, team: Team
+) -> Summary:
+    """As in memory, a dense feature with more values than bins is judged by `sample` rows."""
+    if isinstance(table, SparseTable):
+        return _of_sparse(table, np.ones(table.rows) if weight is None else weight)
+    counted = np.zeros(0, np.int64) if weight is None else (weight > 0).astype(np.int64)
+    every, some = (sample_rows(table.rows, counted, size) for size in (table.rows, sample))
+    numeric, parts = np.flatnonzero(is_numeric), [np.zeros((0, 4))] * table.width
+    group = max(1, min(16, len(numeric) // team.size, 2**20 // len(some)))
+
+    def summarize_group(item: int) -> None:
+        features = numeric[item * group : (item + 1) * group]
+        found = _of_dense(table, features, some, weight, len(every) / len(some))
+        for feature, summary in zip(features.tolist(), found, strict=True):
+            if len(summary.entries) < max_bin and len(some) < len(every):
+                (summary,) = _of_dense(table, np.array([feature]), every, weight, 1.0)
+            parts[feature] = summary.prune(VALUES_PER_BIN * max_bin).entries
+
+    team.each(summarize_group, -(-len(numeric) // group))
+    return Summary.side_by_side(parts)
 
 
-def cuts_of(summaries: Sequence[Summary], category_counts: I64, max_bin: int) -> Cuts:
-    """From a summary for each feature. Those of categorical features are not read."""
-    edges = [
-        summary.edges(max_bin - 1) if count < 0 else np.arange(count, dtype=np.float64)
-        for summary, count in zip(summaries, category_counts, strict=True)
-    ]
-    return Cuts.from_edges(edges, category_counts >= 0)
+def _of_dense(
+    table: DenseTable, features: I64, rows: I64, weight: F64 | None, scale: float
+) -> list[Summary]:
+    summaries, weights = [], _EQUAL_WEIGHTS
+    for values in read_rows(table, features, rows):
+        if weight is None:
+            values.sort()
+        else:
+            present = np.flatnonzero(values == values)  # NaN would take argsort off its fast path
+            order = present[np.argsort(values[present])]
+            values, weights = values[order], weight[rows[order]]
+        summaries.append(Summary.of_sorted(np.array([0, len(values)]), values, weights, scale))
+    return summaries
+
+
+def _of_sparse(table: SparseTable, weight: F64) -> Summary:
+    start, row, value = entries_by_feature(table)
+    sort_within_features(start, row, value)
+    weights, feature = weight[row], np.repeat(np.arange(table.width), np.diff(start))
+    # Counted too, since rounding would leave some weight where no row is absent.
+    is_absent = np.bincount(feature[weights > 0], None, table.width) < np.count_nonzero(weight)
+    rest = weight.sum() - np.bincount(feature, weights, table.width)
+    rest = np.maximum(rest, weight[weight > 0].min()) * is_absent
+    absent = Summary.of_sorted(np.arange(table.width + 1), table.absent, rest)
+    return Summary.of_sorted(start, value, weights).merge(absent)
+
+
+@kernel
+def _summarize(start: I64, values: F64, weight: F64, scale: float, summary: Summary) -> None:
+    entries, count = summary.entries, 0
+    for feature in range(len(start) - 1):
+        total, previous = 0.0, np.nan
+        for i in range(start[feature], start[feature + 1]):
+            value, own = values[i] + 0.0, weight[i] * scale if len(weight) else scale
+            if value != value or own <= 0:
+                continue
+            if value != previous:
+                entries[count, _VALUE], entries[count, _BELOW], previous = value, total, value
+                count += 1
+            total += own
+            entries[count - 1, _THROUGH] = total
+            entries[count - 1, _OWN] = total - entries[count - 1, _BELOW]
+        summary.start[feature + 1] = count
+
+
+@helper
+def _feature(summary: Summary, feature: int) -> F64x2:
+    return summary.entries[summary.start[feature] : summary.start[feature + 1]]
+
+
+@helper
+def _bounds(entries: F64x2, place: int, value: float) -> tuple[float, float, float, int]:
+    """Of a value that `place` entries are below, and how many are at or below it."""
+    if place < len(entries) and entries[place, _VALUE] == value:
+        return entries[place, _BELOW], entries[place, _THROUGH], entries[place, _OWN], place + 1
+    below = entries[place - 1, _BELOW] + entries[place - 1, _OWN] if place else 0.0
+    if place < len(entries):
+        return below, entries[place, _THROUGH] - entries[place, _OWN], 0.0, place
+    return below, entries[place - 1, _THROUGH] if place else 0.0, 0.0, place
+
+
+@kernel
+def _merge(one: Summary, other: Summary, both: Summary) -> None:
+    entries, count = both.entries, 0
+    for feature in range(len(both.start) - 1):
+        left, right, i, j = _feature(one, feature), _feature(other, feature), 0, 0
+        while i < len(left) or j < len(right):
+            value = left[i, _VALUE] if i < len(left) else np.inf
+            value = min(value, right[j, _VALUE]) if j < len(right) else value
+            below, through, own, i = _bounds(left, i, value)
+            more_below, more_through, more_own, j = _bounds(right, j, value)
+            entries[count, _VALUE], entries[count, _BELOW] = value, below + more_below
+            entries[count, _THROUGH], entries[count, _OWN] = through + more_through, own + more_own
+            count += 1
+        both.start[feature + 1] = count
+
+
+@kernel
+def _prune(summary: Summary, size: int, kept: Summary) -> None:
+    count = 0
+    for feature in range(len(kept.start) - 1):
+        entries, rank = _feature(summary, feature), 1
+        last = len(entries) - 1
+        for i in range(len(entries)):
+            is_kept = last < size or i == 0 or i == last
+            if last >= size and i < last:
+                after = entries[i, _BELOW] + entries[i, _OWN]
+                middle = (after + entries[i + 1, _THROUGH] - entries[i + 1, _OWN]) / 2
+                while rank < size - 1 and entries[last, _THROUGH] * rank < middle * (size - 1):
+                    rank, is_kept = rank + 1, True
+            if is_kept:
+                for part in range(4):
+                    kept.entries[count, part] = entries[i, part]
+                count += 1
+        kept.start[feature + 1] = count
+
+
+@kernel
+def _cut(
+    summary: Summary, category_counts: I64, limit: int, values: F64, weights: I64, cuts: Cuts
+) -> None:
+    for feature in range(len(category_counts)):
+        entries, count = _feature(summary, feature), category_counts[feature]
+        if count < 0:
+            total = stop = entries[len(entries) - 1, _THROUGH] if len(entries) else 0.0
+            for i in range(len(entries) - 1, -1, -1):  # each stands for the values up to the next
+                start = (entries[i, _BELOW] + entries[i, _THROUGH] - entries[i, _OWN]) / 2
+                values[i] = entries[i, _VALUE]
+                weights[i], stop = int(max(stop - start, 0.0) / total * 2.0**50) + 1, start
+            count = keep_edges(values, weights[: len(entries)], limit)
+        first = cuts.start[feature]
+        cuts.values[first] = np.nan
+        for i in range(count):
+            cuts.values[first + 1 + i] = values[i] if category_counts[feature] < 0 else i
+        cuts.start[feature + 1] = first + 1 + count
