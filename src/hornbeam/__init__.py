@@ -13,6 +13,9 @@ _NAMES_BY_MODULE = {
     "errors": ("DataError", "HornbeamError", "ModelError", "ParameterError"),
     "estimators": ("XGBClassifier", "XGBModel", "XGBRanker", "XGBRegressor"),
     "explain": ("partial_dependence", "shap_values"),
+    "external.batches": ("DataIter",),
+    "external.matrix": ("ExtMemQuantileDMatrix",),
+    "external.parquet": ("ParquetIter",),
     "native.booster": ("Booster",),
     "native.config": ("build_info", "config_context", "get_config", "set_config"),
     "native.cross_validation": ("cv",),
@@ -45,7 +48,7 @@ __all__ = sorted(_MODULE_OF)
 
 
 def __getattr__(name: str) -> Any:
-    if name in _SUBMODULES:
+    if name in (*_SUBMODULES, "dask"):  # which `dir` leaves out, since it needs an extra
         return importlib.import_module(f"hornbeam.{name}")
     if name in ("XGBRFClassifier", "XGBRFRegressor"):
         return getattr(importlib.import_module("hornbeam.sklearn"), name)

@@ -2,6 +2,7 @@
 from hornbeam import callback as callback
 from hornbeam import config as config
 from hornbeam import core as core
+from hornbeam import dask as dask
 from hornbeam import ensemble as ensemble
 from hornbeam import interpret as interpret
 from hornbeam import plotting as plotting
@@ -9,6 +10,9 @@ from hornbeam import sklearn as sklearn
 from hornbeam.errors import DataError, HornbeamError, ModelError, ParameterError
 from hornbeam.estimators import XGBClassifier, XGBModel, XGBRanker, XGBRegressor
 from hornbeam.explain import partial_dependence, shap_values
+from hornbeam.external.batches import DataIter
+from hornbeam.external.matrix import ExtMemQuantileDMatrix
+from hornbeam.external.parquet import ParquetIter
 from hornbeam.native.booster import Booster
 from hornbeam.native.config import build_info, config_context, get_config, set_config
 from hornbeam.native.cross_validation import cv
@@ -29,9 +33,12 @@ __all__ = [
     "Booster",
     "DMatrix",
     "DataError",
+    "DataIter",
+    "ExtMemQuantileDMatrix",
     "HornbeamError",
     "ModelError",
     "ParameterError",
+    "ParquetIter",
     "QuantileDMatrix",
     "XGBClassifier",
     "XGBModel",

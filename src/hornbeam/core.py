@@ -1,10 +1,20 @@
 """The names of `xgboost.core`."""
 
 from hornbeam.errors import HornbeamError
+from hornbeam.external.batches import DataIter
+from hornbeam.external.matrix import ExtMemQuantileDMatrix
 from hornbeam.native.booster import Booster
 from hornbeam.native.config import build_info
 from hornbeam.native.matrix import DMatrix, QuantileDMatrix
 
 XGBoostError = HornbeamError
 
-__all__ = ["Booster", "DMatrix", "QuantileDMatrix", "XGBoostError", "build_info"]
+__all__ = [
+    "Booster",
+    "DMatrix",
+    "DataIter",
+    "ExtMemQuantileDMatrix",
+    "QuantileDMatrix",
+    "XGBoostError",
+    "build_info",
+]

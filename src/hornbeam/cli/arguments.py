@@ -183,6 +183,10 @@ def _train(parser: argparse.ArgumentParser) -> None:
         metavar="SHARE",
         help="share of the rows kept aside for scoring; 0 is none (by default a fifth)",
     )
+    add = parser.add_argument_group("data larger than memory").add_argument
+    add("--external-memory", action="store_true", help="keep the features and their bins on disk")
+    add("--cache", action="append", metavar="FOLDER", help="where; repeat it for several disks")
+    add("--memory-budget", type=_checked(integer(1)), metavar="MB", help="for state per row (1024)")
     _file_options(parser)
     _parameter_options(parser)
 

@@ -2,17 +2,18 @@
 
 import argparse
 import contextlib
+import functools
 import importlib
 import sys
 import threading
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from numpy.typing import NDArray
 
 from hornbeam.cli.arguments import UsageError
 from hornbeam.cli.files.choosing import Chooser
-from hornbeam.cli.files.columns import LateCellsError, read_whole
+from hornbeam.cli.files.columns import LateCellsError, in_memory, read_whole
 from hornbeam.cli.files.libsvm import LibsvmFile
 from hornbeam.cli.files.readings import CategoryReading, Reading, TimeReading
 from hornbeam.cli.files.source import Source
@@ -20,6 +21,9 @@ from hornbeam.cli.files.spellings import GAPS
 from hornbeam.cli.terminal import progress
 from hornbeam.data.limits import MAX_CATEGORIES
 from hornbeam.errors import DataError
+
+if TYPE_CHECKING:
+    from hornbeam.external.cache import Cache
 
 FEATURE = "feature"
 ROLES = ("target", "weight", "group", "upper_bound", "id", "drop")
@@ -33,6 +37,7 @@ class TableRead(NamedTuple):
     categorical: set[int]  # by option
     readings: dict[int, Reading]
     values: dict[int, NDArray[Any]]  # not yet finished
+    cache: "Cache | None"  # which holds the values, with --external-memory
 
 
 def read_table(source: Source, arguments: argparse.Namespace, task: str | None) -> TableRead:
@@ -49,12 +54,22 @@ def _read_as_sampled(source: Source, arguments: argparse.Namespace, task: str | 
     roles = _roles(source, arguments)
     categorical = set(source.find_all(arguments.categorical, "--categorical"))
     readings = _readings(source, arguments, roles, categorical, task)
+    cache, allocate = None, in_memory
+    if arguments.external_memory:
+        from hornbeam.cli.on_disk import empty_columns
+        from hornbeam.external.cache import Cache
+
+        cache = Cache(arguments.cache, arguments.memory_budget and arguments.memory_budget << 20)
+        allocate = functools.partial(empty_columns, cache)
     with (
         progress("Reading", source.expected_rows) as advance,
         _importing_meanwhile("hornbeam.cli.training"),
     ):
-        values = read_whole(source, [*readings.values()], lambda n: advance(n, f"{n:,} rows"))
-    return TableRead(source, roles, categorical, readings, dict(zip(readings, values, strict=True)))
+        values = read_whole(
+            source, [*readings.values()], lambda n: advance(n, f"{n:,} rows"), allocate
+        )
+    by_place = dict(zip(readings, values, strict=True))
+    return TableRead(source, roles, categorical, readings, by_place, cache)
 
 
 @contextlib.contextmanager

@@ -22,6 +22,8 @@ from hornbeam.cli.terminal import (
 )
 from hornbeam.cli.training_data import TrainingData, prepare_table, read_sparse
 from hornbeam.errors import ModelError
+from hornbeam.external.cache import Cache
+from hornbeam.external.dataset import PagedTable
 from hornbeam.model import Model
 from hornbeam.params import parse
 from hornbeam.training.dataset import Dataset
@@ -39,15 +41,15 @@ def train_and_save(read: TableRead | LibsvmFile, request: Request) -> int:
     arguments, out = request.arguments, request.out
     file: DataFile
     if isinstance(read, LibsvmFile):
-        file, data = read, read_sparse(read, arguments)
+        file, data, cache = read, read_sparse(read, arguments), None
     else:
-        file, data = read.source, prepare_table(read)
+        file, data, cache = read.source, prepare_table(read), read.cache
     problem = pose(data, request.task, request.parameters)
     is_shown = not arguments.json and parse(request.parameters).verbosity > 0
     if is_shown:
         show_data(file.label, data, problem, was_inferred=request.task is None)
     show_notes(file.notes)
-    result = _train(arguments, data, problem)
+    result = _train(arguments, data, problem, cache)
     _save(result.model, out)
     seconds = time.perf_counter() - request.started
     if arguments.json:
@@ -57,7 +59,9 @@ def train_and_save(read: TableRead | LibsvmFile, request: Request) -> int:
     return INTERRUPTED if result.was_interrupted else 0
 
 
-def _train(arguments: argparse.Namespace, data: TrainingData, problem: Problem) -> Fit:
+def _train(
+    arguments: argparse.Namespace, data: TrainingData, problem: Problem, cache: Cache | None
+) -> Fit:
     recipe = choose_recipe(
         problem.targets.rows,
         problem.parameters,
@@ -68,6 +72,7 @@ def _train(arguments: argparse.Namespace, data: TrainingData, problem: Problem) 
     with rows_as_in_file(data.kept):
         groups = data.labels.groups()
     dataset = Dataset(data.schema, data.table, problem.targets)
+    dataset = PagedTable(dataset, cache) if cache else dataset
     result = fit(parse(recipe.parameters), recipe, dataset, groups)
     model = dataclasses.replace(result.model, classes=problem.classes)
     return result._replace(model=data.record.kept_in(model))

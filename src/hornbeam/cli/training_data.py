@@ -14,6 +14,7 @@ from hornbeam.cli.files.readings import NumberReading, Reading, TimeReading
 from hornbeam.cli.files.source import Source, quoted
 from hornbeam.cli.files.spellings import DURATION, ISO, fold, marked_numbers
 from hornbeam.cli.labels import Labels, Rows, gaps_of, take
+from hornbeam.cli.on_disk import encoded_in_place, side_by_side
 from hornbeam.cli.record import Record
 from hornbeam.cli.roles import FEATURE, ROLES, TableRead, refuse_column_options
 from hornbeam.cli.terminal import counted
@@ -61,7 +62,11 @@ def prepare_table(read: TableRead) -> TrainingData:
     endless = {at for at, reading in readings.items() if reading.has_given_up}
     for place in endless & read.categorical:
         raise DataError(f"--categorical: the column {source.names[place]!r} has {_TOO_MANY}")
-    columns = {at: readings[at].finish(read.values.pop(at)) for at in readings.keys() - endless}
+    columns = {
+        at: readings[at].finish(read.values.pop(at)) for at in readings if roles[at] != FEATURE
+    }
+    markers = marked_numbers(source.options.missing)
+    missing = markers[0] if len(markers) == 1 else None
     places = {role: [at for at in roles if roles[at] == role] for role in ROLES}
     others = (next((columns[at] for at in places[role]), None) for role in ROLES[1:4])
     labels = Labels([columns[at] for at in places["target"]], *others)
@@ -71,19 +76,21 @@ def prepare_table(read: TableRead) -> TrainingData:
         summary = ColumnSummary(name, roles[place])
         if place in endless:
             summary = ColumnSummary(name, "unused", "category", _TOO_MANY)
-        elif place in columns:
-            column = take(columns.pop(place), kept)
+        elif place in readings:
+            cells = read.values.pop(place, None)
+            column = take(columns[place] if cells is None else readings[place].finish(cells), kept)
             _describe(summary, readings[place], column, source.notes)
             if summary.role == FEATURE and place not in read.categorical:
                 _rule_out(summary, column, place in source.indices)
             if summary.role == FEATURE:
                 features[name] = column
+                if read.cache is not None and cells is not None:
+                    features[name] = encoded_in_place(name, column, missing, cells)
         summaries.append(summary)
     if not features:
         why = "".join(f"; {c.name!r}: {c.detail}" for c in summaries[:5] if c.role == "unused")
         raise DataError(f"{source.label} has no column to learn from{why}")
-    markers = marked_numbers(source.options.missing)
-    schema, table = infer(features, missing=markers[0] if len(markers) == 1 else None)
+    schema, table = side_by_side(features) if read.cache else infer(features, missing=missing)
     record = _record(source, places, readings)
     return TrainingData(schema, table, labels.take(kept), kept, record, summaries)
 

@@ -33,7 +33,7 @@ def native_objective(
 ) -> "CustomObjective":
     """A function that takes no `sample_weight` has its results weighted for it."""
     built_in = objective_for(dataclasses.replace(params, scale_pos_weight=1.0))
-    weight = built_in.row_weights(dtrain.targets)
+    weight = built_in.row_weights(dtrain.targets, dtrain.collective)
     weighs_itself = weight is not None and _takes_weights(function, through_kwargs=False)
 
     def objective(margins: Floats, matrix: DMatrix) -> Any:

@@ -109,8 +109,8 @@ def _split_qid(X: Any) -> tuple[Any, Any]:
         return X, None
     import narwhals
 
-    frame = narwhals.from_native(X, eager_only=True)
-    return frame.drop("qid").to_native(), frame["qid"].to_native()
+    frame = narwhals.from_native(X)
+    return frame.drop("qid").to_native(), X["qid"]
 
 
 def _with_queries(sample: Sample) -> Sample:

@@ -12,7 +12,7 @@ from hornbeam.errors import DataError, ParameterError
 from hornbeam.model import Model
 from hornbeam.native import features
 from hornbeam.native.matrix import DMatrix, require_matrix
-from hornbeam.native.serving import squeezed
+from hornbeam.native.serving import Request, squeezed
 from hornbeam.native.state import BoosterState, ParamsLike, Path
 
 if TYPE_CHECKING:
@@ -81,18 +81,20 @@ class Booster(BoosterState):
                 strict_shape=strict_shape,
             )
         serving, threads = self.serving(), self._params.nthread
-        asked = serving.request(data, iteration_range, None, validate_features, threads=threads)
-        if pred_leaf:
-            leaves = serving.leaves(asked)
-            return (
-                _by_round(leaves, serving.model, asked.rounds) if strict_shape else squeezed(leaves)
-            )
-        if pred_interactions:
-            values = serving.interactions(asked)
-        else:
-            if background is not None:
-                background = serving.request(background, validate_features=validate_features).table
-            values = serving.contributions(asked, approx_contribs, background)
+        if background is not None:
+            background = serving.request(background, validate_features=validate_features).table
+
+        def answer(asked: Request) -> NDArray[Any]:
+            if pred_leaf:
+                leaves = serving.leaves(asked)
+                return _by_round(leaves, serving.model, asked.rounds) if strict_shape else leaves
+            if pred_interactions:
+                return serving.interactions(asked)
+            return serving.contributions(asked, approx_contribs, background)
+
+        values = serving.over_parts(
+            answer, data, iteration_range, None, validate_features, None, threads
+        )
         return values if strict_shape else squeezed(values)
 
     def inplace_predict(
@@ -146,7 +148,7 @@ class Booster(BoosterState):
         from hornbeam.native.session import Session
 
         start = self.__hornbeam_model__() if self._has_model() else None
-        self._session = Session(
+        self._session = (dtrain.session_type or Session)(
             self._params, start, dtrain, evals, custom_objective, custom_metric, threads
         )
         self._trees = self._first_matrix = self._best_round = self._best_score = None

@@ -2,14 +2,14 @@
 
 import dataclasses
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from hornbeam.data.classes import decode_classes, encode_classes
-from hornbeam.data.ingest import infer, recode
+from hornbeam.data.ingest import infer, narrow, recode
 from hornbeam.data.schema import Schema
 from hornbeam.data.table import SparseTable, Table
 from hornbeam.data.targets import Targets, make_targets
@@ -18,8 +18,11 @@ from hornbeam.native import features, matrix_files
 from hornbeam.native.config import configured
 from hornbeam.native.labels import Classes, is_text, read_classes
 from hornbeam.params import Params, parse
+from hornbeam.runtime.collective import ALONE, Collective
 
 if TYPE_CHECKING:
+    from hornbeam.model import Model
+    from hornbeam.native.session import Session
     from hornbeam.training.dataset import Dataset
 
 
@@ -48,6 +51,11 @@ class DMatrix:
     is_open_ended = False  # a LIBSVM file does not say how many absent features follow its last
     _table: Table | None  # None in a subset, whose dataset makes it when asked
     _dataset: "Dataset | None" = None
+    ref: "DMatrix | None" = None  # lends its cuts
+    # What differs when the rows are in batches, or are one worker's share of them:
+    is_whole = True
+    collective: Collective = ALONE
+    session_type: "type[Session] | None" = None
 
     def __init__(
         self,
@@ -82,6 +90,14 @@ class DMatrix:
             label_upper_bound=label_upper_bound,
             feature_weights=feature_weights,
         )
+
+    def __new__(cls, data: Any = None, *args: Any, **kwargs: Any) -> Self:
+        """A `DataIter` says which kind of matrix reads it."""
+        if cls in (DMatrix, QuantileDMatrix) and hasattr(type(data), "__hornbeam_matrix__"):
+            cls = data.__hornbeam_matrix__(cls is QuantileDMatrix)
+        return object.__new__(cls)
+
+    __new__.__wrapped__ = __init__  # type: ignore[attr-defined]  # for `help` and editors
 
     def _read(self, data: Any, missing: float, names: Any, types: Any) -> None:
         fields: dict[str, Any] = {}
@@ -121,10 +137,38 @@ class DMatrix:
         from hornbeam.training.dataset import Dataset
 
         if self._dataset is None:
-            self._dataset = Dataset(self.schema, self.table, self.targets)
+            ref = self.ref.dataset() if self.ref and self.ref.schema == self.schema else None
+            self._dataset = Dataset(self.schema, self.table, self.targets, ref)
         elif self._dataset.targets is not self.targets:
             self._dataset = self._dataset.with_targets(self.targets)
         return self._dataset
+
+    def first_dataset(self) -> "Dataset":
+        """For a new model, which knows no category that only rows of weight zero hold."""
+        from hornbeam.training.dataset import Dataset
+
+        if self.ref is not None:
+            return self.dataset_in(self.ref.schema, self.targets, self.ref.dataset())
+        weight = self.targets.weight
+        if weight is not None and not weight.all():
+            schema, table = narrow(self.schema, self.table, weight)
+            if schema != self.schema:
+                return Dataset(schema, table, self.targets)
+        return self.dataset()
+
+    def dataset_in(self, schema: Schema, targets: Targets, ref: "Dataset | None") -> "Dataset":
+        from hornbeam.training.dataset import Dataset
+
+        if targets is self.targets and self.schema == schema:
+            return self.dataset()
+        return Dataset(schema, self.table_in(schema), targets, ref)
+
+    def with_targets(self, targets: Targets, classes: Classes | None) -> "DMatrix":
+        return DMatrix.from_parts(self.schema, self.table, targets, classes)
+
+    def parts(self, model: "Model") -> Iterator["DMatrix"]:
+        """Whole matrices, for which a model predicts what it would for these rows."""
+        yield self
 
     def table_in(self, schema: Schema, validate_features: bool = True) -> Table:
         """The features as a model with this schema reads them."""
@@ -362,11 +406,9 @@ class DMatrix:
 class QuantileDMatrix(DMatrix):
     """A DMatrix that is binned at once, and refers to a large table in place of copying it.
 
-    Leave such a table unchanged while the matrix is in use. With `ref` it is an evaluation set,
-    which needs no bins.
+    Leave such a table unchanged while the matrix is in use. With `ref` it has that matrix's cuts,
+    and is binned when it is first used. `data` may also be a `DataIter`.
     """
-
-    ref: DMatrix | None = None
 
     def __init__(
         self,

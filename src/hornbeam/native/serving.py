@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import operator
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -120,10 +121,30 @@ class Serving:
             if len(shape) == 2 and shape[0] == 1:
                 row = self.reader.read(data, validate_features)
                 return self.predictor.margin_of_row(row, rounds)[None]
-        asked = self.request(
-            data, iteration_range, base_margin, validate_features, missing, threads
+        return self.over_parts(
+            self._margin, data, iteration_range, base_margin, validate_features, missing, threads
         )
+
+    def _margin(self, asked: Request) -> Floats:
         return self.predictor.margin(asked.table, asked.rounds, asked.base_margin, asked.threads)
+
+    def over_parts(
+        self,
+        answer: Callable[[Request], NDArray[Any]],
+        data: Any,
+        iteration_range: Any,
+        base_margin: Any,
+        *options: Any,
+    ) -> NDArray[Any]:
+        """The answer to a `request`. A matrix made from batches is asked part by part."""
+        if not isinstance(data, DMatrix) or data.is_whole:
+            return answer(self.request(data, iteration_range, base_margin, *options))
+        if base_margin is not None:
+            raise ParameterError("a matrix made from batches takes base_margin by set_base_margin")
+        parts = data.parts(self.model)
+        return np.concatenate(
+            [answer(self.request(part, iteration_range, None, *options)) for part in parts]
+        )
 
     def leaves(self, asked: Request) -> NDArray[np.int32]:
         """(rows, trees)"""

@@ -7,7 +7,6 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from hornbeam.data.ingest import narrow
 from hornbeam.data.ingest.vectors import check_each
 from hornbeam.data.schema import Schema
 from hornbeam.errors import DataError, ParameterError
@@ -70,32 +69,25 @@ class Session:
     def _make_trainer(
         self, data: Dataset, evals: list[tuple[str, Dataset]], start: Model | None
     ) -> Trainer:
-        return Trainer(self._effective_params(), data, evals, start, self.custom_objective)
+        params, collective = self._effective_params(), self.dtrain.collective
+        return Trainer(params, data, evals, start, self.custom_objective, collective)
 
     def _first_dataset(self) -> Dataset:
-        """For a new model, which knows no category that only rows of weight zero hold."""
         widest = max((each.num_col() for each, _ in self.evals if each.is_open_ended), default=0)
-        dtrain, weight = self.dtrain.widened(widest), self.dtrain.targets.weight
-        if weight is not None and not weight.all():
-            schema, table = narrow(dtrain.schema, dtrain.table, weight)
-            if schema != dtrain.schema:
-                return Dataset(schema, table, dtrain.targets)
-        return dtrain.dataset()
+        return self.dtrain.widened(widest).first_dataset()
 
     def _dataset(self, matrix: DMatrix, schema: Schema, ref: Dataset | None = None) -> Dataset:
         targets = matrix.targets_in(self.classes)
         if matrix.classes and not self.classes:
             raise DataError("an evaluation set's labels are text, but the training labels are not")
-        if targets is matrix.targets and matrix.schema == schema:
-            return matrix.dataset()
-        return Dataset(schema, matrix.table_in(schema), targets, ref)
+        return matrix.dataset_in(schema, targets, ref)
 
     def _as_shown(self, matrix: DMatrix) -> DMatrix:
         """The matrix that the user's functions get: their own, unless its class codes differ."""
         targets = matrix.targets_in(self.classes)
         if targets is matrix.targets:
             return matrix
-        return DMatrix.from_parts(matrix.schema, matrix.table, targets, self.classes)
+        return matrix.with_targets(targets, self.classes)
 
     def _effective_params(self) -> Params:
         """The booster's parameters, with those that the training matrix brings."""

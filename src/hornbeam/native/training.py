@@ -15,7 +15,6 @@ from hornbeam.native.session import CustomObjective
 from hornbeam.native.state import ParamsLike
 from hornbeam.objectives import objective_for
 from hornbeam.params import Params, parse
-from hornbeam.runtime.collective import ALONE
 
 _FOR_TWO_CLASSES = ("binary:", "reg:logistic")
 
@@ -72,7 +71,7 @@ def fit_to_classes(booster: Booster, given: ParamsLike, dtrain: DMatrix) -> None
         objective = objective_for(params)
         objective.check(dtrain.targets)
         booster.set_param(
-            "num_class", len(classes or ()) or objective.outputs(dtrain.targets, ALONE)
+            "num_class", len(classes or ()) or objective.outputs(dtrain.targets, dtrain.collective)
         )
     if not classes or isinstance(given, Params):  # an estimator has seen to the rest
         return

@@ -19,8 +19,12 @@ def run(arguments: argparse.Namespace) -> int:
     started, given = time.perf_counter(), given_parameters(arguments)
     threads = parse(given).nthread
     task, out = _stated_task(arguments, given), _destination(arguments)
+    if (arguments.cache or arguments.memory_budget) and not arguments.external_memory:
+        raise UsageError("--cache and --memory-budget go with --external-memory")
     expected = [*arguments.target, *arguments.id, *arguments.drop]
     with open_data(arguments.file, file_options(arguments), expected, threads) as file:
+        if arguments.external_memory and isinstance(file, LibsvmFile):
+            raise UsageError("--external-memory takes a table, such as CSV or Parquet, not LIBSVM")
         read = file if isinstance(file, LibsvmFile) else read_table(file, arguments, task)
         from hornbeam.cli.training import Request, train_and_save
 

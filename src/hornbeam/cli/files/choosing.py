@@ -10,7 +10,6 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from hornbeam.cli.files.database import QueryError, literal, record_batches
 from hornbeam.cli.files.readings import (
     NUMBERS_PER_STRAY,
     CategoryReading,
@@ -37,6 +36,7 @@ from hornbeam.cli.files.spellings import (
     time_spellings,
 )
 from hornbeam.errors import DataError
+from hornbeam.external.database import QueryError, literal, record_batches
 
 _PLAIN = re.compile(r"(?: *[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?\0)*+", re.ASCII)
 _NOT_THOUSANDS = re.compile(r"\.(\d{0,2}|\d{4,})\0|(^|\0)-?0\.")

@@ -51,19 +51,28 @@ def read_batches(
         source.notes.append(f"Blank rows are left out: {blank_rows:,}.")
 
 
+def in_memory(rows: int, dtypes: Sequence[Any]) -> list[NDArray[Any]]:
+    return [np.empty(rows, dtype) for dtype in dtypes]
+
+
 def read_whole(
-    source: Source, readings: Sequence[Reading], progress: Callable[[int], None] = lambda rows: None
+    source: Source,
+    readings: Sequence[Reading],
+    progress: Callable[[int], None] = lambda rows: None,
+    allocate: Callable[[int, Sequence[Any]], list[NDArray[Any]]] = in_memory,
 ) -> list[NDArray[Any]]:
     """A column per reading, not yet finished."""
     rows, room = 0, source.expected_rows * 9 // 8 + 1
-    columns: list[NDArray[Any]] = [np.empty(room, reading.dtype) for reading in readings]
+    dtypes = [reading.dtype for reading in readings]
+    columns = allocate(room, dtypes)
     for batch in read_batches(source, readings):
         end = rows + batch.rows
-        for at, values in enumerate(batch.values):
-            if end > len(columns[at]):
-                columns[at], full = np.empty(end * 2, values.dtype), columns[at]
-                columns[at][:rows] = full[:rows]
-            columns[at][rows:end] = values
+        if end > room:
+            room = end * 2
+            for at, larger in enumerate(allocate(room, dtypes)):
+                larger[:rows], columns[at] = columns[at][:rows], larger
+        for column, values in zip(columns, batch.values, strict=True):
+            column[rows:end] = values
         rows = end
         progress(rows)
     if not rows:

@@ -14,11 +14,11 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from hornbeam.cli.files.database import QueryError, literal, path_literal, record_batches
 from hornbeam.cli.files.options import FileOptions
 from hornbeam.cli.files.source import MAX_COLUMNS, TEXT, Source
 from hornbeam.cli.files.spellings import GAPS_AMONG_NUMBERS, fold, is_number
 from hornbeam.errors import DataError
+from hornbeam.external.database import QueryError, literal, path_literal, record_batches
 
 SPACES = " "  # as a separator: any run of spaces and tabs
 _NO_SEPARATOR = "\x1f"

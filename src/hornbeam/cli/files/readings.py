@@ -14,7 +14,6 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from hornbeam.cli.files.database import literal
 from hornbeam.cli.files.source import TEXT, quoted
 from hornbeam.cli.files.spellings import (
     CODE,
@@ -26,6 +25,7 @@ from hornbeam.cli.files.spellings import (
     marked_numbers,
     read_number,
 )
+from hornbeam.external.database import literal
 
 NO_INTEGER = int(np.iinfo(np.int64).min)  # which is also NaT
 _LISTED_TEXTS = 100

@@ -34,7 +34,9 @@ def recode(table: Table, its: Schema, wanted: Schema, *, validate_features: bool
         if table.matrix is not None and its.is_plain:
             return DenseTable(table.matrix, rounded_marker(missing, table.matrix.dtype))
     columns = [
-        _recode_column(_stored(table, place), its.columns.get(place, NUMBER), wanted, at, missing)
+        _recode_column(
+            stored_column(table, place), its.columns.get(place, NUMBER), wanted, at, missing
+        )
         for at, place in enumerate(places)
     ]
     return DenseTable([c.values for c in columns], [c.marker for c in columns])
@@ -73,14 +75,14 @@ def _codes_held(
 ) -> Iterator[tuple[int, NDArray[np.signedinteger[Any]]]]:
     if isinstance(table, DenseTable):
         for feature in features:
-            yield feature, _codes(_stored(table, feature))[rows]
+            yield feature, _codes(stored_column(table, feature))[rows]
     else:
         part = table.take(np.flatnonzero(rows))
         for feature, entries in entries_of(part.matrix, features):
             yield feature, _codes(_stored_sparsely(part, feature, entries))
 
 
-def _stored(table: DenseTable, feature: int) -> Encoded:
+def stored_column(table: DenseTable, feature: int) -> Encoded:
     source = table._source
     values = source[:, feature] if isinstance(source, np.ndarray) else source[feature]
     return Encoded(values, table.marker[feature])

@@ -1,0 +1,1 @@
+"""Data that comes in pieces, and need not fit in memory."""

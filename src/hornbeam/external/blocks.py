@@ -1,0 +1,80 @@
+"""From pieces of any size to blocks of bins, which all have one layout."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hornbeam.data.columns import Columns, bin_table, empty_columns
+from hornbeam.data.cuts import Cuts
+from hornbeam.data.table import DenseTable, SparseTable, Table
+from hornbeam.runtime.team import Team
+
+_SPARSE_ENTRY_BYTES = 16
+_LEAST_ROWS = 256
+
+
+class Piece(NamedTuple):
+    """Consecutive rows. The table may be overwritten once the next piece is asked for."""
+
+    first_row: int  # among all rows on all workers
+    table: Table
+
+
+class Block(NamedTuple):
+    first_row: int
+    columns: Columns
+
+
+class Sparsity(NamedTuple):
+    """What sparse pages must agree on."""
+
+    entries_per_row: int
+    absent: Any  # as in a `SparseTable`
+
+
+def bin_pieces(
+    pieces: Iterable[Piece], cuts: Cuts, sparsity: Sparsity | None, block_bytes: int, team: Team
+) -> Iterator[Block]:
+    """At least one block. Small pieces that follow each other are joined, and large ones cut."""
+    row_bytes = int(empty_columns(cuts, 0).size.sum())
+    if sparsity is not None:
+        row_bytes = _SPARSE_ENTRY_BYTES * (sparsity.entries_per_row + 1)
+    most = max(_LEAST_ROWS, block_bytes // row_bytes)
+    held: list[Any] = []
+    first = stop = 0
+    for first_row, table in _cut_up(pieces, most):
+        if held and (first_row != stop or stop - first + table.rows > most):
+            yield Block(first, _joined(held, cuts, sparsity, team))
+            held = []
+        first, stop = first if held else first_row, first_row + table.rows
+        if isinstance(table, DenseTable):
+            held.append(bin_table(table, cuts, team))
+        elif sparsity is None:  # among dense pieces
+            held.append(bin_table(DenseTable(table.to_numpy()), cuts, team))
+        else:
+            held.append(table.matrix.copy())
+    yield Block(first, _joined(held, cuts, sparsity, team))
+
+
+def _cut_up(pieces: Iterable[Piece], most: int) -> Iterator[Piece]:
+    for first_row, table in pieces:
+        count = -(-table.rows // most)
+        for part in range(count):
+            start, stop = (table.rows * end // count for end in (part, part + 1))
+            yield Piece(first_row + start, table if count == 1 else table.take(slice(start, stop)))
+
+
+def _joined(held: list[Any], cuts: Cuts, sparsity: Sparsity | None, team: Team) -> Columns:
+    if sparsity is not None:
+        from scipy import sparse
+
+        matrix = sparse.vstack(held or [sparse.csr_array((0, len(cuts.bins)))], format="csr")
+        return bin_table(SparseTable(matrix, sparsity.absent), cuts, team)
+    if len(held) == 1:
+        only: Columns = held[0]
+        return only
+    columns = empty_columns(cuts, sum(part.rows for part in held))
+    for feature in range(len(cuts.bins) if held else 0):
+        np.concatenate([part.bins(feature) for part in held], out=columns.bins(feature))
+    return columns

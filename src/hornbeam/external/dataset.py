@@ -1,0 +1,174 @@
+"""Data sets whose rows reach the trainer a block at a time."""
+
+import copy
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hornbeam.data.blocks import Blocks
+from hornbeam.data.columns import Columns
+from hornbeam.data.cuts import Cuts
+from hornbeam.data.page import Page, make_page
+from hornbeam.data.schema import Schema
+from hornbeam.data.table import DenseTable, SparseTable, Table
+from hornbeam.data.targets import Targets
+from hornbeam.external.blocks import Block, Piece, Sparsity, bin_pieces
+from hornbeam.external.cache import Cache
+from hornbeam.external.stored import StoredBlocks
+from hornbeam.model import Forest
+from hornbeam.model.forest import LEAF
+from hornbeam.predict import add_margins
+from hornbeam.runtime.spans import F64, I64, F64x2, aligned
+from hornbeam.runtime.team import Team
+from hornbeam.training.dataset import Dataset
+
+BLOCK_BYTES = 32 << 20  # of blocks in memory
+_CELLS_AT_ONCE = 1 << 22
+
+FindCuts = Callable[[int, F64 | None, Team], Cuts]
+
+
+@dataclasses.dataclass
+class _Binned:
+    blocks: Blocks | None = None
+    has_pages: bool = False
+
+
+class PagedDataset(Dataset):
+    """Only bins are kept, in memory or in a cache. `read` goes through the rows again, whenever
+    the bins will not do: for other cuts, or for trees that were grown on others."""
+
+    is_whole = False
+
+    def __init__(
+        self,
+        schema: Schema,
+        targets: Targets,
+        read: Callable[[], Iterable[Piece]],
+        find_cuts: FindCuts,
+        sparsity: Sparsity | None,
+        cache: Cache | None,
+    ) -> None:
+        super().__init__(schema, None, targets)
+        self._read, self._find_cuts, self._sparsity = read, find_cuts, sparsity
+        self._cache, self._binned = cache, _Binned()
+
+    def with_targets(self, targets: Targets) -> Dataset:
+        other = copy.copy(self)
+        other.targets = targets
+        return other
+
+    def weighted_cuts(self, max_bin: int, weight: F64 | None, team: Team) -> Cuts:
+        return self._find_cuts(max_bin, weight, team)
+
+    def allocate(self, shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
+        return (self._cache.allocate if self._cache else aligned)(shape, dtype)
+
+    def blocks(self, cuts: Cuts, team: Team, with_pages: bool) -> Blocks:
+        kept = self._binned.blocks
+        if kept is None or not _are_equal(kept.cuts, cuts):
+            return self.bin(self._read(), cuts, team, with_pages)
+        if with_pages and not self._binned.has_pages:
+            return self._keep(map(Block, kept.first_rows, kept.columns()), team, True)
+        return kept
+
+    def bin(self, pieces: Iterable[Piece], cuts: Cuts, team: Team, with_pages: bool) -> Blocks:
+        size = self._cache.block_bytes if self._cache else BLOCK_BYTES
+        return self._keep(bin_pieces(pieces, cuts, self._sparsity, size, team), team, with_pages)
+
+    def _keep(self, blocks: Iterable[Block], team: Team, with_pages: bool) -> Blocks:
+        entries = self._sparsity.entries_per_row if self._sparsity else None
+
+        def page_of(columns: Columns, team: Team) -> Page:
+            return make_page(columns, [], team, entries)
+
+        kept: Blocks
+        if self._cache:
+            kept = StoredBlocks(blocks, page_of if with_pages else None, self._cache, team)
+        else:
+            first_rows, columns = zip(*blocks, strict=True)
+            kept = Blocks(columns, [page_of(c, team) for c in columns if with_pages], first_rows)
+        self._binned.blocks, self._binned.has_pages = kept, with_pages
+        return kept
+
+    def tables_for(self, forest: Forest) -> Iterator[Table]:
+        """The rows in order, or stand-ins for them that take the same paths through the trees."""
+        kept = self._binned.blocks
+        if kept is None or not _splits_at(forest, kept.cuts):
+            return (table for _, table in self._read())
+        return (table for columns in kept.columns() for table in _stand_ins(columns))
+
+    def add_forest(self, forest: Forest, margin: F64x2, team: Team) -> None:
+        first = 0
+        for table in self.tables_for(forest):
+            rows = slice(first, first + table.rows)
+            part = np.ascontiguousarray(margin[:, rows])
+            add_margins(forest, table, part, team)
+            margin[:, rows], first = part, rows.stop
+
+
+class PagedTable(PagedDataset):
+    """Of a dense table that is itself mapped from files. It has the cuts that it has in memory."""
+
+    def __init__(self, whole: Dataset, cache: Cache, rows: I64 | None = None) -> None:
+        table, count = whole.table, whole.targets.rows if rows is None else len(rows)
+        step = max(1, _CELLS_AT_ONCE // table.width)
+
+        def read() -> Iterator[Piece]:
+            for first in range(0, count, step):
+                part = slice(first, first + step)
+                yield Piece(first, table.take(part if rows is None else rows[part]))
+
+        def find_cuts(max_bin: int, weight: F64 | None, team: Team) -> Cuts:
+            return whole.weighted_cuts(max_bin, weight if rows is None else own_weight, team)
+
+        own_weight = whole.targets.weight
+        targets = whole.targets if rows is None else whole.targets.take(rows)
+        super().__init__(whole.schema, targets, read, find_cuts, None, cache)
+        self._whole, self._folders = whole, cache
+        if rows is None:
+            self.table = table
+
+    def take(self, rows: I64) -> Dataset:
+        return PagedTable(self._whole, self._folders, rows)
+
+
+def _are_equal(one: Cuts, other: Cuts) -> bool:
+    return one is other or (
+        np.array_equal(one.start, other.start)
+        and np.array_equal(one.values, other.values, equal_nan=True)
+    )
+
+
+def _splits_at(forest: Forest, cuts: Cuts) -> bool:
+    """Whether no split parts a bin. The first bin also holds anything below its start."""
+    is_numeric = (forest.feature != LEAF) & (np.diff(forest.category_start) == 0)
+    splits = np.flatnonzero(is_numeric & (forest.threshold > -np.inf))
+    splits = splits[np.argsort(forest.feature[splits], kind="stable")]
+    features, firsts = np.unique(forest.feature[splits], return_index=True)
+    return all(
+        np.isin(thresholds, cuts.edges(feature)[1:]).all()
+        for feature, thresholds in zip(
+            features, np.split(forest.threshold[splits], firsts)[1:], strict=True
+        )
+    )
+
+
+def _stand_ins(columns: Columns) -> Iterator[Table]:
+    """Each value is the one at which its bin begins."""
+    cuts, width = columns.cuts, len(columns.cuts.bins)
+    if columns.is_sparse:
+        from scipy import sparse
+
+        places = np.repeat(cuts.start[:-1], np.diff(columns.start)) + columns.entry_bin
+        parts = (cuts.values[places], columns.entry_row, columns.start)
+        matrix = sparse.csc_array(parts, shape=(columns.rows, width)).tocsr()
+        yield SparseTable(matrix, cuts.values[cuts.start[:-1] + columns.absent_bin])
+        return
+    step = max(1, _CELLS_AT_ONCE // width)
+    for first in range(0, columns.rows, step):
+        bins = (columns.bins(feature)[first : first + step] for feature in range(width))
+        yield DenseTable([cuts.values[cuts.start[at] :].take(each) for at, each in enumerate(bins)])

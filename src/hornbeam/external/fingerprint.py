@@ -1,0 +1,47 @@
+"""A checksum of a batch, to notice an iterator that does not give the same data again."""
+
+import zlib
+
+import numpy as np
+
+from hornbeam.data.table import DenseTable, SparseTable, Table, read_column
+from hornbeam.data.targets import Targets
+from hornbeam.runtime.jit import task
+from hornbeam.runtime.spans import I64, scratch, view_as
+from hornbeam.runtime.structs import Struct
+from hornbeam.runtime.team import Team
+
+_BLOCK = 256
+
+
+class _Summing(Struct):
+    table: DenseTable
+    sums: I64  # per block
+
+
+def fingerprint(table: Table, targets: Targets, team: Team) -> tuple[int, int]:
+    """The number of rows, and a checksum."""
+    arrays = [values for values in vars(targets).values() if isinstance(values, np.ndarray)]
+    if isinstance(table, SparseTable):
+        arrays += [table.row_start, table.feature, table.value]
+    else:
+        state = _Summing(table=table, sums=np.zeros(-(-table.rows // _BLOCK), np.int64))
+        team.run(_sum_block, state, len(state.sums))
+        arrays.append(state.sums)
+    checksum = 0
+    for values in arrays:
+        checksum = zlib.crc32(np.ascontiguousarray(values).data, checksum)
+    return table.rows, checksum
+
+
+@task
+def _sum_block(state: _Summing, block: int, thread: int) -> None:
+    table, first, total = state.table, block * _BLOCK, 0
+    values = scratch(_BLOCK, np.float64)[: min(_BLOCK, table.rows - first)]
+    bits = view_as(values, np.int64)
+    for feature in range(table.width):
+        read_column(table, feature, first, values)
+        total *= 0x2545F4914F6CDD1D
+        for i in range(len(values)):
+            total += (bits[i] ^ bits[i] >> 32) * (2 * i + 1)
+    state.sums[block] = total

@@ -1,0 +1,149 @@
+"""Blocks on disk, each fetched while those before it are worked on."""
+
+import contextlib
+import mmap
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hornbeam.data.blocks import Blocks
+from hornbeam.data.columns import Columns
+from hornbeam.data.page import Page
+from hornbeam.external.blocks import Block
+from hornbeam.external.cache import Cache, CacheFile, bytes_of
+from hornbeam.runtime.spans import CACHE_LINE, U8, aligned
+from hornbeam.runtime.structs import Struct
+from hornbeam.runtime.team import Team, hire
+
+MakePage = Callable[[Columns, Team], Page]
+
+_CHUNK, _PROBE = 1 << 18, 1 << 12
+_WORTH_COMPRESSING = 0.6  # inflating costs far more than copying
+
+
+class _Stored(NamedTuple):
+    """An array in a file."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    bounds: list[int]  # of its bytes; or of its chunks, of which the short ones are compressed
+
+
+class _Entry(NamedTuple):
+    file: int
+    columns: dict[str, Any]  # the fields of each struct
+    page: dict[str, Any]
+    start: int
+    page_start: int
+    stop: int
+
+
+class StoredBlocks(Blocks):
+    """Plain blocks are mapped as the grower reads them, by feature and by row. Compressed ones are
+    stored by feature only, and their pages are made again at each visit."""
+
+    def __init__(
+        self, blocks: Iterable[Block], make_page: MakePage | None, cache: Cache, team: Team
+    ) -> None:
+        self._make_page, self._cache = make_page, cache
+        self._entries: list[_Entry] = []
+        self.rows, self.first_rows = [], []
+        with contextlib.ExitStack() as opened:
+            files = [opened.enter_context(contextlib.closing(CacheFile(f))) for f in cache.folders]
+            for number, (first_row, columns) in enumerate(blocks):
+                self._entries.append(self._write(files, number % len(files), columns, team))
+                self.cuts = columns.cuts
+                self.rows.append(columns.rows)
+                self.first_rows.append(first_row)
+            self._maps = [file.mapped() for file in files]
+        self.stored_bytes = sum(map(len, self._maps))
+
+    def _write(self, files: list[CacheFile], number: int, columns: Columns, team: Team) -> _Entry:
+        file, page = files[number], {}
+        start = file.size
+        fields = self._write_fields(file, columns)
+        page_start = file.size
+        if self._make_page and not self._cache.compress:
+            page = self._write_fields(file, self._make_page(columns, team))
+            del page["columns"]
+            page["layout"] = (self._entries[0].page if self._entries else page)["layout"]
+        file.append(bytes(-file.size % mmap.PAGESIZE))
+        return _Entry(number, fields, page, start, page_start, file.size)
+
+    def _write_fields(self, file: CacheFile, struct: Struct) -> dict[str, Any]:
+        fields = {name: value for name, value in vars(struct).items() if name in struct._fields}
+        fields.pop("source", None)  # addresses, needed only to fill a page
+        for name, array in fields.items():
+            if isinstance(array, np.ndarray):
+                data, bounds = array.reshape(-1).view(np.uint8), [file.size]
+                for chunk in _compressed(data) if self._cache.compress else [data]:
+                    file.append(chunk)
+                    bounds.append(file.size)
+                file.append(bytes(CACHE_LINE + -file.size % CACHE_LINE))
+                fields[name] = _Stored(array.shape, array.dtype, bounds)
+        return fields
+
+    def _read_fields(self, file: int, fields: dict[str, Any]) -> dict[str, Any]:
+        read = _inflated if self._cache.compress else _in_place
+        data = bytes_of(self._maps[file])
+        return {k: read(data, v) if isinstance(v, _Stored) else v for k, v in fields.items()}
+
+    def _fetch(self, number: int, as_page: bool) -> Any:
+        entry = self._entries[number]
+        columns = Columns(**self._read_fields(entry.file, entry.columns))
+        if self._cache.compress:
+            with hire(1) as team:
+                return self._make_page(columns, team) if as_page and self._make_page else columns
+        stop = entry.stop if as_page else entry.page_start
+        bytes_of(self._maps[entry.file])[entry.start : stop : mmap.PAGESIZE].max()  # faults it in
+        if not as_page:
+            return columns
+        return Page(columns=columns, **self._read_fields(entry.file, entry.page))
+
+    def _visit(self, as_pages: bool) -> Iterator[Any]:
+        count = len(self._entries)
+        ahead = len(self._maps) + self._cache.compress  # so that every disk is kept busy
+        with ThreadPoolExecutor(ahead, "hornbeam-read") as readers:
+            coming: dict[int, Future[Any]] = {}
+            for number, entry in enumerate(self._entries):
+                for later in range(number + 1, min(count, number + 1 + ahead)):
+                    if later not in coming:
+                        coming[later] = readers.submit(self._fetch, later, as_pages)
+                yield coming.pop(number).result() if number else self._fetch(0, as_pages)
+                if self._cache.unmaps and hasattr(mmap, "MADV_DONTNEED"):
+                    size = entry.stop - entry.start
+                    self._maps[entry.file].madvise(mmap.MADV_DONTNEED, entry.start, size)
+
+    def columns(self) -> Iterator[Columns]:
+        return self._visit(False)
+
+    def pages(self) -> Iterator[Page]:
+        return self._visit(True)
+
+
+def _compressed(data: U8) -> Iterator[Any]:
+    for first in range(0, len(data), _CHUNK):
+        chunk = data[first : first + _CHUNK]
+        probe = chunk[-_PROBE:]
+        is_promising = len(zlib.compress(probe.data, 1)) < _WORTH_COMPRESSING * len(probe)
+        packed = zlib.compress(chunk.data, 1) if is_promising else chunk
+        yield packed if len(packed) < _WORTH_COMPRESSING * len(chunk) else chunk
+
+
+def _in_place(data: U8, stored: _Stored) -> NDArray[Any]:
+    return data[stored.bounds[0] : stored.bounds[1]].view(stored.dtype).reshape(stored.shape)
+
+
+def _inflated(data: U8, stored: _Stored) -> NDArray[Any]:
+    array = aligned(stored.shape, stored.dtype)
+    room = array.reshape(-1).view(np.uint8)
+    for number in range(len(stored.bounds) - 1):
+        chunk = data[stored.bounds[number] : stored.bounds[number + 1]]
+        target = room[number * _CHUNK : (number + 1) * _CHUNK]
+        is_raw = len(chunk) == len(target)
+        target[:] = chunk if is_raw else bytes_of(zlib.decompress(chunk.data, bufsize=_CHUNK))
+    return array

@@ -1,0 +1,67 @@
+import datetime as dt
+import decimal
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import hornbeam as hb
+from hornbeam.external import parquet
+from tests.support.pieces import assert_same_model, assorted_frame
+
+ROWS = 1200
+
+
+@pytest.fixture
+def frame():
+    frame, y = assorted_frame(ROWS)
+    frame, rng = frame.round({"a": 1, "b": 1, "c": 1}), np.random.default_rng(1)
+    frame["a"] = frame["a"].astype(np.float32)
+    frame["count"] = pd.Series(rng.integers(0, 9, ROWS), dtype="Int16").where(y > 0)
+    frame['it\'s "odd"'] = y > 1
+    frame["price"] = [decimal.Decimal(int(cents)) / 4 for cents in rng.integers(0, 50, ROWS)]
+    frame["date"] = [dt.date(2020, 1, int(day)) for day in rng.integers(1, 30, ROWS)]
+    frame["zoned"] = frame["day"].dt.tz_localize("Asia/Tokyo")
+    return frame.assign(y=y, w=rng.integers(1, 4, ROWS)).set_index(np.arange(ROWS)[::-1] * 2)
+
+
+@pytest.mark.parametrize("path", ["all.parquet", "parts", "parts/part.*.parquet"])
+def test_files_give_the_model_of_the_frame(frame, path, tmp_path, monkeypatch):
+    monkeypatch.setattr(parquet, "_CELLS_PER_BATCH", 1)
+    frame.to_parquet(tmp_path / "all.parquet")
+    (tmp_path / "parts").mkdir()
+    (tmp_path / "parts" / "_SUCCESS").touch()
+    for number in range(12):
+        frame[number * 100 :][:100].to_parquet(tmp_path / "parts" / f"part.{number}.parquet")
+    matrix = hb.ExtMemQuantileDMatrix(tmp_path / path, label="y", weight="w")
+    whole = hb.DMatrix(frame.drop(columns=["y", "w"]), frame["y"], frame["w"])
+    params = {"subsample": 0.8, "colsample_bytree": 0.4}
+    model = hb.train(params, matrix, 12)
+    assert_same_model(model, hb.train(params, whole, 12))
+    np.testing.assert_array_equal(matrix.get_quantile_cut()[1], whole.get_quantile_cut()[1])
+    np.testing.assert_array_equal(model.predict(matrix), model.predict(frame))
+
+
+def test_chosen_columns_text_labels_and_partition_folders(frame, tmp_path):
+    frame = frame.assign(y=np.where(frame["y"] > 0, "yes", "no"))
+    frame.to_parquet(tmp_path / "by town", partition_cols=["town"])
+    options = {"features": ["town", "w", "a"], "categorical": "w"}
+    matrix = hb.QuantileDMatrix(hb.ParquetIter(tmp_path / "by town", "y", **options))
+    assert matrix.get_categories() == {"town": ["Aix", "Bonn", "Graz", "Ulm"], "w": [1, 2, 3]}
+    assert (matrix.classes, matrix.num_row(), matrix.num_col()) == (("no", "yes"), ROWS, 3)
+
+
+def test_faults_are_named(frame, tmp_path):
+    frame.to_parquet(tmp_path / "good.parquet")
+    (tmp_path / "bad.parquet").write_text("a,b\n1,2\n")
+    pd.DataFrame({"list": [[1], [2]]}).to_parquet(tmp_path / "nested.parquet")
+    for name, label, message in [
+        ("good.parquet", "prize", "no column 'prize'; did you mean 'price'"),
+        ("good.parquet", "count", "label must be finite"),
+        ("good.parquet", np.zeros(ROWS), "by their columns' names"),
+        ("bad.parquet", None, "cannot read .*bad.parquet"),
+        ("nested.parquet", None, "column 'list' is of the type"),
+        ("*.pq", None, "there is no Parquet file at"),
+    ]:
+        with pytest.raises(hb.DataError, match=message):
+            hb.ExtMemQuantileDMatrix(tmp_path / name, label=label)
