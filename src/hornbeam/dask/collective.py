@@ -1,0 +1,144 @@
+"""The collective, over the connections that Dask's workers already accept from each other.
+
+No port is opened, the cluster's TLS applies, and the scheduler takes no part. Values are combined
+by recursive doubling: in step k a worker swaps what it has with the one whose rank differs in bit
+k. Workers beyond the largest power of two hand their values to a partner, and get the result back.
+"""
+
+import asyncio
+import operator
+import pickle
+import queue
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import distributed
+import numpy as np
+from distributed.comm import connect
+from numpy.typing import NDArray
+
+from hornbeam.dask.watching import TICK, BrokenRingError, ClusterError
+from hornbeam.runtime.collective import Collective
+
+Value = TypeVar("Value")
+
+_OPERATION = "hornbeam_link"
+# By link: the attempt, the sender and the receiver. None is the last message.
+_inboxes: dict[str, "queue.SimpleQueue[bytes | None]"] = {}
+
+
+def accept_links() -> None:
+    """Run as a task on every worker, before any of them connects."""
+    distributed.get_worker().handlers[_OPERATION] = _receive_all
+
+
+async def _receive_all(comm: Any, link: str) -> None:
+    inbox = _inboxes.setdefault(link, queue.SimpleQueue())
+    try:
+        while True:
+            inbox.put(await comm.read())
+    except OSError:
+        pass  # the other end has closed
+    finally:
+        inbox.put(None)
+        _inboxes.pop(link, None)
+        comm.abort()
+
+
+class DaskCollective(Collective):
+    """Made in a task, and used by that task's thread."""
+
+    def __init__(self, attempt: str, addresses: Sequence[str], rank: int, timeout: float) -> None:
+        self.rank, self.size = rank, len(addresses)
+        self.messages = self.bytes = 0  # sent
+        self.worker, self._key = distributed.get_worker(), distributed.worker.thread_state.key
+        self._attempt, self._addresses, self._timeout = attempt, addresses, timeout
+        self._loop = self.worker.loop.asyncio_loop
+        self._doubling = 1 << (self.size.bit_length() - 1)
+        steps = [1 << bit for bit in range(self._doubling.bit_length() - 1)]
+        self._partners = [rank ^ step for step in steps] if rank < self._doubling else []
+        spare = [rank ^ self._doubling] if rank ^ self._doubling < self.size else []
+        self._inboxes = {
+            peer: _inboxes.setdefault(self._link(peer, rank), queue.SimpleQueue())
+            for peer in self._partners + spare
+        }
+        self._outboxes = {peer: asyncio.Queue[bytes | None]() for peer in self._inboxes}
+        self._senders = [self.start(self._send_all(peer)) for peer in self._outboxes]
+
+    def _link(self, sender: int, receiver: int) -> str:
+        return f"{self._attempt}-{sender}-{receiver}"
+
+    def start(self, coroutine: Any) -> Any:
+        """Run something on the worker's event loop."""
+        return asyncio.run_coroutine_threadsafe(coroutine, self._loop)
+
+    async def _send_all(self, peer: int) -> None:
+        try:
+            comm = await connect(self._addresses[peer], **self.worker.connection_args)
+            try:
+                link = self._link(self.rank, peer)
+                await comm.write({"op": _OPERATION, "link": link, "reply": False})
+                while (message := await self._outboxes[peer].get()) is not None:
+                    await comm.write(message)
+            finally:
+                await comm.close()
+        except OSError:
+            self._inboxes[peer].put(None)
+
+    def close(self) -> None:
+        """Anyone who still waits for this worker is woken, and fails."""
+        for peer, outbox in self._outboxes.items():
+            self._loop.call_soon_threadsafe(outbox.put_nowait, None)
+            _inboxes.pop(self._link(peer, self.rank), None)
+
+    def check_wanted(self) -> None:
+        """The client ends an attempt by cancelling its tasks, as does the loss of the client."""
+        task = self.worker.state.tasks.get(self._key)
+        is_closing = self.worker.status.name.startswith("clos")
+        if task is None or task.state not in ("executing", "long-running") or is_closing:
+            raise BrokenRingError("the fit was cancelled")
+
+    def _send(self, peer: int, value: Any) -> None:
+        message = pickle.dumps(value, 5)
+        self.messages, self.bytes = self.messages + 1, self.bytes + len(message)
+        self._loop.call_soon_threadsafe(self._outboxes[peer].put_nowait, message)
+
+    def _receive(self, peer: int) -> Any:
+        began, address = time.monotonic(), self._addresses[peer]
+        while time.monotonic() - began < self._timeout:
+            try:
+                message = self._inboxes[peer].get(timeout=TICK)
+            except queue.Empty:
+                self.check_wanted()
+                continue
+            if message is None:
+                raise BrokenRingError(f"the connection to the worker at {address} was lost")
+            return pickle.loads(message)
+        raise ClusterError(f"the worker at {address} has been silent for {self._timeout:g} seconds")
+
+    def _combine(self, value: Value, operation: Callable[[Value, Value], Value]) -> Value:
+        """The operation must be commutative: then every worker gets the same bits."""
+        spare = self.rank ^ self._doubling
+        if spare < self.rank:
+            self._send(spare, value)
+            result: Value = self._receive(spare)
+            return result
+        if spare < self.size:
+            value = operation(value, self._receive(spare))
+        for partner in self._partners:
+            self._send(partner, value)
+            value = operation(value, self._receive(partner))
+        if spare < self.size:
+            self._send(spare, value)
+        return value
+
+    def sum(self, values: NDArray[Any]) -> NDArray[Any]:
+        return self._combine(values, np.add)
+
+    def max(self, values: NDArray[Any]) -> NDArray[Any]:
+        return self._combine(values, np.maximum)
+
+    def gather(self, value: Value) -> list[Value]:
+        by_rank = self._combine({self.rank: value}, operator.or_)
+        return [by_rank[rank] for rank in range(self.size)]

@@ -1,0 +1,169 @@
+"""Predictions, partition by partition. Nothing is computed until the result is."""
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import dask
+import dask.array
+import distributed
+import numpy as np
+from numpy.typing import NDArray
+
+from hornbeam.dask.matrix import DaskDMatrix
+from hornbeam.dask.partitions import (
+    Part,
+    aligned_with,
+    by_rows,
+    delayed_parts,
+    is_array,
+    known_lengths,
+)
+from hornbeam.dask.watching import client_or_default
+from hornbeam.data.table import DenseTable
+from hornbeam.data.targets import Targets
+from hornbeam.native.booster import Booster
+from hornbeam.native.matrix import DMatrix
+
+# Given a model, a table and its base margins or None.
+Predict = Callable[[Any, Any, Any], NDArray[Any]]
+
+
+def predict(
+    client: Any,
+    model: Any,
+    data: Any,
+    *,
+    output_margin: bool = False,
+    missing: float = np.nan,
+    pred_leaf: bool = False,
+    pred_contribs: bool = False,
+    approx_contribs: bool = False,
+    pred_interactions: bool = False,
+    validate_features: bool = True,
+    iteration_range: tuple[int, int] = (0, 0),
+    strict_shape: bool = False,
+) -> Any:
+    """`Booster.predict` for a `DaskDMatrix`, or a Dask array or frame.
+
+    `model` is a Booster, a future of one, or what `train` gave. A frame gives a series or a frame
+    with its index, unless the result has more axes than that; all else gives an array.
+    """
+    options = {
+        "output_margin": output_margin,
+        "pred_leaf": pred_leaf,
+        "pred_contribs": pred_contribs,
+        "approx_contribs": approx_contribs,
+        "pred_interactions": pred_interactions,
+        "validate_features": validate_features,
+        "iteration_range": iteration_range,
+        "strict_shape": strict_shape,
+    }
+    client_or_default(client)
+    booster = _booster_of(model)
+    if not isinstance(data, DaskDMatrix):
+        return over_partitions(functools.partial(_predict, missing, options), booster, data, None)
+    function = functools.partial(_predict, data.reading.missing, options)
+    if data.as_given:
+        return over_partitions(function, booster, *data.as_given, most_frame_axes=0)
+    shared, sample = dask.delayed(booster), _sample(function, booster)
+    results = [dask.delayed(_of_part)(function, shared, part) for part in data.parts]
+    return _as_array(results, data.lengths, sample)
+
+
+def inplace_predict(
+    client: Any,
+    model: Any,
+    data: Any,
+    *,
+    iteration_range: tuple[int, int] = (0, 0),
+    predict_type: str = "value",
+    missing: float = np.nan,
+    validate_features: bool = True,
+    base_margin: Any = None,
+    strict_shape: bool = False,
+) -> Any:
+    """`Booster.inplace_predict` for a Dask array or frame. Otherwise as `predict`."""
+    client_or_default(client)
+
+    def function(booster: Booster, table: Any, margin: Any) -> NDArray[Any]:
+        return booster.inplace_predict(
+            table,
+            iteration_range=iteration_range,
+            predict_type=predict_type,
+            missing=missing,
+            validate_features=validate_features,
+            base_margin=margin,
+            strict_shape=strict_shape,
+        )
+
+    return over_partitions(function, _booster_of(model), data, base_margin)
+
+
+def over_partitions(
+    function: Predict, model: Any, data: Any, base_margin: Any, most_frame_axes: int = 2
+) -> Any:
+    data, sample, shared = by_rows(data, "the data"), _sample(function, model), dask.delayed(model)
+    parts = delayed_parts(data)
+    margins = [None] * len(parts)
+    if base_margin is not None:
+        margins = delayed_parts(aligned_with(data, base_margin, "base_margin"))
+    pairs = list(zip(parts, margins, strict=True))
+    if is_array(data) or sample.ndim > most_frame_axes:
+        results = [dask.delayed(function)(shared, *pair) for pair in pairs]
+        return _as_array(results, known_lengths(data), sample)
+    import dask.dataframe as dd
+
+    results = [dask.delayed(_indexed)(function, shared, *pair) for pair in pairs]
+    meta = _as_pandas(sample[:0], data._meta.index)
+    divisions = data.divisions if data.known_divisions else None
+    return dd.from_delayed(results, meta, divisions, verify_meta=False)
+
+
+def _booster_of(model: Any) -> Booster:
+    model = model.result() if isinstance(model, distributed.Future) else model
+    return Booster(model_file=model["booster"] if isinstance(model, Mapping) else model)
+
+
+def _sample(function: Predict, model: Any) -> NDArray[Any]:
+    """The result for one row, which shows the shape and type, and any fault in the options."""
+    schema = model.__hornbeam_model__().schema
+    row = DMatrix.from_parts(schema, DenseTable(np.full((1, schema.width), np.nan)), Targets(1))
+    return function(model, row, None)
+
+
+def _predict(
+    missing: float, options: Mapping[str, Any], booster: Booster, table: Any, margin: Any
+) -> NDArray[Any]:
+    if not isinstance(table, DMatrix) and (margin is not None or missing == missing):
+        asked = booster.serving().request(
+            table, None, margin, options["validate_features"], missing
+        )
+        targets = Targets(asked.table.rows, base_margin=asked.base_margin)
+        table = DMatrix.from_parts(booster.serving().model.schema, asked.table, targets)
+    return booster.predict(table, **options)
+
+
+def _of_part(function: Predict, booster: Booster, part: Part) -> NDArray[Any]:
+    (batch,) = part
+    return function(booster, batch["data"], batch.get("base_margin"))
+
+
+def _indexed(function: Predict, model: Any, frame: Any, margin: Any) -> Any:
+    return _as_pandas(function(model, frame, margin), frame.index)
+
+
+def _as_pandas(values: NDArray[Any], index: Any) -> Any:
+    import pandas as pd
+
+    if values.ndim == 1:
+        return pd.Series(values, index, name="prediction")
+    return pd.DataFrame(values, index)
+
+
+def _as_array(results: list[Any], lengths: Any, sample: NDArray[Any]) -> Any:
+    blocks = [
+        dask.array.from_delayed(result, (rows, *sample.shape[1:]), meta=sample[:0])
+        for result, rows in zip(results, lengths or [np.nan] * len(results), strict=True)
+    ]
+    return dask.array.concatenate(blocks, allow_unknown_chunksizes=True)

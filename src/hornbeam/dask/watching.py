@@ -1,0 +1,99 @@
+"""Waiting on a cluster in ways that end, whatever becomes of its workers."""
+
+import contextlib
+import time
+import uuid
+from collections.abc import Sequence
+from typing import Any
+
+import distributed
+
+from hornbeam.errors import ParameterError
+
+TICK = 0.2  # seconds between looks at the cluster
+_WITHOUT_WORKERS = 60.0  # seconds in which a nanny or a cluster manager may bring one back
+
+
+class ClusterError(RuntimeError):
+    """The cluster has lost something that cannot be made good."""
+
+
+class BrokenRingError(Exception):
+    """A fit's workers cannot go on together. Another attempt may succeed."""
+
+
+def client_or_default(client: Any) -> Any:
+    client = distributed.get_client() if client is None else client
+    if not isinstance(client, distributed.Client):
+        raise TypeError(f"client must be a distributed.Client or None, not {type(client).__name__}")
+    if client.asynchronous:
+        raise ParameterError("hornbeam.dask takes a Client that is not asynchronous")
+    return client
+
+
+def pause_for(futures: Sequence[Any]) -> None:
+    """Until all are done, or for a tick."""
+    with contextlib.suppress(TimeoutError, distributed.client.FuturesCancelledError):
+        distributed.wait([future for future in futures if not future.done()], TICK)
+
+
+def settle(client: Any, futures: Sequence[Any]) -> None:
+    """Wait for tasks that may run anywhere, and raise the first error among them."""
+    last_seen = time.monotonic()
+    while True:
+        for future in futures:
+            if future.status == "error":
+                future.result()
+            if future.status == "cancelled":
+                raise ClusterError(
+                    "some of the data is gone, and Dask cannot compute it again: it was cancelled, "
+                    "or was scattered to a worker that has been lost"
+                )
+        if all(future.status == "finished" for future in futures):
+            return
+        pause_for(futures)
+        if client.nthreads():
+            last_seen = time.monotonic()
+        elif time.monotonic() - last_seen > _WITHOUT_WORKERS:
+            raise ClusterError(f"the cluster has had no workers for {_WITHOUT_WORKERS:.0f} seconds")
+
+
+def results(client: Any, futures: Sequence[Any]) -> list[Any]:
+    settle(client, futures)
+    return list(client.gather(futures))
+
+
+def holders(client: Any, futures: Sequence[Any]) -> dict[Any, Sequence[str]]:
+    """The workers that hold each result, once those that were lost have been computed again."""
+    while True:
+        settle(client, futures)
+        found: dict[Any, Sequence[str]] = client.who_has(futures)
+        if all(found.get(future.key) for future in futures):
+            return found
+        time.sleep(TICK)  # the scheduler's word of a loss is still on its way
+
+
+def submit(client: Any, function: Any, *arguments: Any, **options: Any) -> Any:
+    """Without hashing the arguments."""
+    name = getattr(function, "func", function).__name__.strip("_")
+    return client.submit(function, *arguments, key=f"hornbeam-{name}-{uuid.uuid4().hex}", **options)
+
+
+def beside_first(client: Any, function: Any, calls: Sequence[Sequence[Any]]) -> list[Any]:
+    """Finished futures of calls, each run where its first argument is, so that no rows move.
+
+    The tasks are tied to their workers only until they have run, so they can be computed again.
+    """
+    while True:
+        found = holders(client, [call[0] for call in calls])
+        needed = {address for addresses in found.values() for address in addresses}
+        futures = [submit(client, function, *call, workers=found[call[0].key]) for call in calls]
+        while not all(each.done() for each in futures) and needed <= client.nthreads().keys():
+            pause_for(futures)
+        if untied := {future.key: None for future in futures if future.status == "finished"}:
+            with contextlib.suppress(KeyError):  # one has been lost for good, as `settle` will say
+                client.sync(client.scheduler.set_restrictions, worker=untied)
+        if needed <= client.nthreads().keys():
+            settle(client, futures)
+            return futures
+        client.cancel(futures)

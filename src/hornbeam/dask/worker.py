@@ -1,0 +1,97 @@
+"""What each worker runs: plain `train`, on its share of the rows."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import cloudpickle
+import distributed
+
+from hornbeam.dask.checkpoints import Checkpoint
+from hornbeam.dask.collective import DaskCollective
+from hornbeam.dask.share import Held, Outline, Share
+from hornbeam.data.cuts import Cuts
+from hornbeam.errors import DataError
+from hornbeam.native.booster import Booster
+from hornbeam.native.callbacks import EvalsLog
+from hornbeam.native.config import config_context
+from hornbeam.native.matrix import DMatrix
+from hornbeam.native.scoring import CustomMetric
+from hornbeam.native.session import CustomObjective
+from hornbeam.native.state import ParamsLike
+from hornbeam.native.training import train
+from hornbeam.runtime.team import hire
+
+MakeObjective = Callable[[DMatrix], CustomObjective]
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    """The same for every worker and every attempt."""
+
+    key: str
+    params: ParamsLike
+    rounds: int
+    cuts: Cuts
+    max_bin: int
+    outlines: Sequence[Outline]  # the first is of the training data
+    evals: Sequence[tuple[int, str]]  # into those
+    make_objective: MakeObjective | None
+    custom_metric: CustomMetric | None
+    checkpoint_interval: int | None
+    timeout: float
+    config: dict[str, Any]
+
+
+@dataclasses.dataclass(frozen=True)
+class Assignment:
+    attempt: str
+    addresses: Sequence[str]
+    rank: int
+    parts: Sequence[Sequence[Held]]  # per outline
+
+
+def print_at_client(line: str) -> None:
+    distributed.get_worker().log_event("print", {"args": (line,), "end": "", "flush": True})
+
+
+def fit(pickled: bytes, pickled_start: bytes, assignment: bytes) -> dict[str, Any] | None:
+    """Everything comes pickled, so that Dask does not look into it, and no two workers share it."""
+    job, own = cloudpickle.loads(pickled), cloudpickle.loads(assignment)
+    collective = DaskCollective(own.attempt, own.addresses, own.rank, job.timeout)
+    distributed.secede()  # or two fits could each hold a thread that the other waits for
+    threads = job.config["nthread"] or collective.worker.state.nthreads
+    with contextlib.closing(collective), config_context(**job.config | {"nthread": threads}):
+        result = _train(job, cloudpickle.loads(pickled_start), own, collective, threads)
+    return result if own.rank == 0 else None
+
+
+def _train(
+    job: Job, start: Checkpoint, own: Assignment, collective: DaskCollective, threads: int
+) -> dict[str, Any]:
+    with hire(max(0, Booster(job.params)._params.nthread) or threads) as team:
+        shares = [
+            Share(outline, parts, collective, job.cuts, job.max_bin, at == 0, team)
+            for at, (outline, parts) in enumerate(zip(job.outlines, own.parts, strict=True))
+        ]
+    history: EvalsLog = {}
+    try:
+        booster = train(
+            start.booster._params if start.rounds and start.booster else job.params,
+            shares[0],
+            job.rounds - start.rounds,
+            [(shares[at], name) for at, name in job.evals],
+            job.make_objective(shares[0]) if job.make_objective else None,
+            evals_result=history,
+            verbose_eval=False,
+            xgb_model=start.booster,
+            callbacks=start.callbacks_for(collective, job.key, job.checkpoint_interval),
+            custom_metric=job.custom_metric,
+        )
+    except DataError as error:
+        if collective.size > 1 and "row " in str(error):
+            error.args = (f"{error} (counting the rows on {collective.worker.address})",)
+        raise
+    traffic = {"messages": collective.messages, "bytes": collective.bytes}
+    return {"booster": booster, "history": history, "traffic": traffic}
