@@ -144,9 +144,9 @@ class ExtMemQuantileDMatrix(MatrixInPieces):
     """A matrix whose bins, and whose state per row during training, are kept on disk.
 
     `data` is a `DataIter`, or a Parquet file, folder or glob; for those, `label`, `weight` and
-    `qid` name columns (and `ParquetIter` has more). `cache` is a folder or a list of them; by default
-    the iterator's `cache_prefix`, or else the temporary folder. `memory_budget` is in bytes.
-    `compress` trades processor time for less reading, for when the disk is the limit.
+    `qid` name columns (and `ParquetIter` has more). `cache` is a folder or a list of them; by
+    default the iterator's `cache_prefix`, or else the temporary folder. `memory_budget` is in
+    bytes. `compress` trades processor time for less reading, for when the disk is the limit.
     """
 
     def __init__(
