@@ -11,7 +11,14 @@ __version__ = "0.1.0"
 
 _NAMES_BY_MODULE = {
     "errors": ("DataError", "HornbeamError", "ModelError", "ParameterError"),
-    "estimators": ("XGBClassifier", "XGBModel", "XGBRanker", "XGBRegressor"),
+    "estimators": (
+        "HornbeamClassifier",
+        "HornbeamRegressor",
+        "XGBClassifier",
+        "XGBModel",
+        "XGBRanker",
+        "XGBRegressor",
+    ),
     "explain": ("partial_dependence", "shap_values"),
     "external.batches": ("DataIter",),
     "external.matrix": ("ExtMemQuantileDMatrix",),

@@ -8,7 +8,14 @@ from hornbeam import interpret as interpret
 from hornbeam import plotting as plotting
 from hornbeam import sklearn as sklearn
 from hornbeam.errors import DataError, HornbeamError, ModelError, ParameterError
-from hornbeam.estimators import XGBClassifier, XGBModel, XGBRanker, XGBRegressor
+from hornbeam.estimators import (
+    HornbeamClassifier,
+    HornbeamRegressor,
+    XGBClassifier,
+    XGBModel,
+    XGBRanker,
+    XGBRegressor,
+)
 from hornbeam.explain import partial_dependence, shap_values
 from hornbeam.external.batches import DataIter
 from hornbeam.external.matrix import ExtMemQuantileDMatrix
@@ -35,7 +42,9 @@ __all__ = [
     "DataError",
     "DataIter",
     "ExtMemQuantileDMatrix",
+    "HornbeamClassifier",
     "HornbeamError",
+    "HornbeamRegressor",
     "ModelError",
     "ParameterError",
     "ParquetIter",

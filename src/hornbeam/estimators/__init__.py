@@ -4,5 +4,13 @@ from hornbeam.estimators.classifier import XGBClassifier
 from hornbeam.estimators.model import XGBModel
 from hornbeam.estimators.ranker import XGBRanker
 from hornbeam.estimators.regressor import XGBRegressor
+from hornbeam.estimators.untuned import HornbeamClassifier, HornbeamRegressor
 
-__all__ = ["XGBClassifier", "XGBModel", "XGBRanker", "XGBRegressor"]
+__all__ = [
+    "HornbeamClassifier",
+    "HornbeamRegressor",
+    "XGBClassifier",
+    "XGBModel",
+    "XGBRanker",
+    "XGBRegressor",
+]

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -48,6 +48,14 @@ def evaluation_samples(eval_set: Any, **per_set: Sequence[Any] | None) -> list[S
     return [Sample(X, y, *rest) for (X, y), *rest in zip(pairs, *extras, strict=True)]
 
 
+class Course(NamedTuple):
+    """What decides when training ends."""
+
+    rounds: int
+    patience: int | None
+    callbacks: Sequence[Any] | None
+
+
 class Fitting(Parameters):
     _default_objective: ClassVar[str] = "reg:squarederror"
     _Booster: Booster
@@ -62,6 +70,21 @@ class Fitting(Parameters):
     ) -> Self:
         """The estimator changes only in the last step, so a failed fit leaves it as it was."""
         start = None if xgb_model is None else Booster(model_file=xgb_model)
+        params, dtrain, evals = self._read_all(sample, eval_samples, start, feature_weights)
+        if not evals:
+            dtrain, evals = self._hold_out(dtrain, params)
+            verbose = verbose is not True and verbose  # its own split is logged only on request
+        course = Course(self.get_num_boosting_rounds(), self.early_stopping_rounds, self.callbacks)
+        self._adopt(self._boost(params, dtrain, evals, start, course, verbose))
+        return self
+
+    def _read_all(
+        self,
+        sample: Sample,
+        eval_samples: Sequence[Sample],
+        start: Booster | None,
+        feature_weights: Any,
+    ) -> tuple[Params, DMatrix, list[DMatrix]]:
         earlier = None if start is None else start.__hornbeam_model__()
         params = self._given_params(earlier, feature_weights)
         dtrain = self._read_training(sample, earlier)
@@ -69,12 +92,7 @@ class Fitting(Parameters):
             dtrain if each.is_same(sample) else self._read(each, dtrain.schema, dtrain.classes)
             for each in eval_samples
         ]
-        params = self._fitted_params(params, dtrain)
-        if not evals:
-            dtrain, evals = self._hold_out(dtrain, params)
-            verbose = verbose is not True and verbose  # its own split is logged only on request
-        self._adopt(self._boost(params, dtrain, evals, start, verbose))
-        return self
+        return self._fitted_params(params, dtrain), dtrain, evals
 
     def _given_params(self, earlier: Model | None, feature_weights: Any) -> Params:
         """What the user set, checked before any data is read."""
@@ -140,12 +158,16 @@ class Fitting(Parameters):
                     "or set validation_fraction"
                 )
             return dtrain, []
-        if isinstance(fraction, str) or not 0 < fraction < 1:
-            raise ParameterError(f"validation_fraction must be in (0, 1), not {fraction!r}")
+        self._check_validation_fraction()
         if not (self.early_stopping_rounds or self.callbacks):
             return dtrain, []
         kept, held = holdout(dtrain.targets, fraction, params.seed, dtrain.classes is not None)
         return dtrain.subset(kept), [dtrain.subset(held)]
+
+    def _check_validation_fraction(self) -> None:
+        fraction = self.validation_fraction
+        if fraction is not None and (isinstance(fraction, str) or not 0 < fraction < 1):
+            raise ParameterError(f"validation_fraction must be in (0, 1), not {fraction!r}")
 
     def _boost(
         self,
@@ -153,6 +175,7 @@ class Fitting(Parameters):
         dtrain: DMatrix,
         evals: Sequence[DMatrix],
         start: Booster | None,
+        course: Course,
         verbose: bool | int | None,
     ) -> Booster:
         from hornbeam.native.training import train
@@ -161,13 +184,13 @@ class Fitting(Parameters):
         return train(
             params,
             dtrain,
-            self.get_num_boosting_rounds(),
+            course.rounds,
             evals=[(matrix, f"validation_{index}") for index, matrix in enumerate(evals)],
             obj=native_objective(self.objective, params, dtrain) if is_custom else None,
-            early_stopping_rounds=self.early_stopping_rounds,
+            early_stopping_rounds=course.patience,
             verbose_eval=verbose,
             xgb_model=start,
-            callbacks=self.callbacks,
+            callbacks=course.callbacks,
             custom_metric=native_metric(self.eval_metric),
         )
 

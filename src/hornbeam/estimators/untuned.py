@@ -1,0 +1,223 @@
+"""The estimators that choose their own settings."""
+
+import dataclasses
+import numbers
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hornbeam.data.classes import rank_values
+from hornbeam.data.ingest.vectors import check_length
+from hornbeam.errors import ParameterError
+from hornbeam.estimators.classifier import XGBClassifier
+from hornbeam.estimators.fitting import Course, Sample, evaluation_samples
+from hornbeam.estimators.model import XGBModel
+from hornbeam.estimators.parameters import shows_all_parameters
+from hornbeam.estimators.regressor import XGBRegressor
+from hornbeam.model import Model
+from hornbeam.native.booster import Booster
+from hornbeam.native.callbacks import TrainingCallback
+from hornbeam.native.folds import Rows
+from hornbeam.native.matrix import DMatrix
+from hornbeam.native.rounds import RoundLoop
+from hornbeam.tuning import intervals
+from hornbeam.tuning.building import Member
+from hornbeam.tuning.clock import Clock
+from hornbeam.tuning.planning import (
+    MOST_ROUNDS,
+    Wishes,
+    candidates,
+    folds_for,
+    given_names,
+    make_plan,
+)
+from hornbeam.tuning.record import chosen_settings, with_members
+from hornbeam.tuning.styles import CHOOSABLE
+
+_PATIENCE, _SLOWING = 50, 2
+
+
+class SelfTuning(XGBModel):
+    time_limit: float | None
+    _gives_intervals = False
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        groups: Any = None,
+        time_order: Any = None,
+        base_margin: Any = None,
+        eval_set: Any = None,
+        verbose: bool | int | None = False,
+        xgb_model: Any = None,
+        sample_weight_eval_set: Any = None,
+        base_margin_eval_set: Any = None,
+        feature_weights: Any = None,
+    ) -> Self:
+        """Choose settings on held-out rows, then train on all the rows.
+
+        Rows with one value of `groups` are held out together. With `time_order`, a date or number
+        per row, the latest rows are held out. With `eval_set`, `xgb_model`, callbacks or your own
+        objective or metric, one kind of trees is trained, once, and stopped early.
+        """
+        self._check_own_parameters()
+        clock = Clock.allowing(self.time_limit)
+        sample = Sample(X, y, sample_weight, base_margin)
+        watched = evaluation_samples(
+            eval_set,
+            sample_weight_eval_set=sample_weight_eval_set,
+            base_margin_eval_set=base_margin_eval_set,
+        )
+        start = None if xgb_model is None else Booster(model_file=xgb_model)
+        params, dtrain, evals = self._read_all(sample, watched, start, feature_weights)
+        wishes = Wishes(
+            params,
+            given_names(self.get_xgb_params()),
+            self.n_estimators,
+            self.early_stopping_rounds,
+            self.validation_fraction,
+            _codes(groups, "groups", dtrain.num_row()),
+            _codes(time_order, "time_order", dtrain.num_row()),
+        )
+        if evals or start is not None or self.callbacks or self._has_functions():
+            model = self._train_once(wishes, dtrain, evals, start, clock, verbose)
+        else:
+            model = self._train_to_plan(wishes, dtrain, clock)
+        self._adopt(Booster.from_model(model))
+        return self
+
+    def _check_own_parameters(self) -> None:
+        limit = self.time_limit
+        if limit is not None and not (isinstance(limit, numbers.Real) and float(limit) > 0):
+            raise ParameterError(f"time_limit must be a positive number of seconds, not {limit!r}")
+        self._check_validation_fraction()
+        rounds = 0 if self.n_estimators is None else self.n_estimators
+        RoundLoop(rounds, self.callbacks, early_stopping_rounds=self.early_stopping_rounds)
+
+    def _has_functions(self) -> bool:
+        metrics = self.eval_metric if isinstance(self.eval_metric, list | tuple) else ()
+        return any(map(callable, [self.objective, self.eval_metric, *metrics]))
+
+    def _train_to_plan(self, wishes: Wishes, dtrain: DMatrix, clock: Clock) -> Model:
+        data = dtrain.dataset()
+        plan = make_plan(data, wishes, clock, self._gives_intervals)
+        model = dataclasses.replace(plan.model(data, clock), classes=dtrain.classes)
+        return plan.with_errors(model, data) if self._gives_intervals else model
+
+    def _train_once(
+        self,
+        wishes: Wishes,
+        dtrain: DMatrix,
+        evals: Sequence[DMatrix],
+        start: Booster | None,
+        clock: Clock,
+        verbose: bool | int | None,
+    ) -> Model:
+        """The user's functions and evaluation sets follow one model through its rounds."""
+        name, params = "earlier", wishes.params
+        if start is None:
+            name, params = next(iter(candidates(dtrain.dataset(), wishes).items()))
+            if wishes.rounds is None and "learning_rate" not in wishes.given:
+                params = dataclasses.replace(params, learning_rate=params.learning_rate / _SLOWING)
+        stops_early = wishes.rounds is None or bool(wishes.patience)
+        if stops_early and not evals:
+            for kept, held in folds_for(dtrain.dataset(), wishes)[:1]:
+                dtrain, evals = dtrain.subset(kept), [dtrain.subset(held)]
+        unset = MOST_ROUNDS if evals else self.get_num_boosting_rounds()
+        course = Course(
+            unset if wishes.rounds is None else wishes.rounds,
+            (wishes.patience or _PATIENCE) if stops_early and evals else None,
+            [*(self.callbacks or ()), _TimeLimit(clock)],
+        )
+        booster = self._boost(params, dtrain, evals, start, course, verbose)
+        booster.set_attr(**{intervals.ATTRIBUTE: None})
+        model = booster.__hornbeam_model__()
+        if self._gives_intervals and evals and evals[-1] is not dtrain:
+            held_out = evals[-1].targets
+            predicted = booster.predict(evals[-1]).reshape(held_out.rows, -1).T
+            model = intervals.with_errors(model, predicted, held_out)
+        return with_members(model, [Member(name, params, len(model.default_rounds))])
+
+    def _stored_params(self, model: Model) -> dict[str, Any]:
+        """What was chosen for one data set must not count as given for the next."""
+        stored = super()._stored_params(model)
+        return {name: value for name, value in stored.items() if name not in CHOOSABLE}
+
+    @property
+    def settings_(self) -> list[dict[str, Any]]:
+        """For each kind of trees in the model: its name, its weight, and its parameters."""
+        return chosen_settings(self.__hornbeam_model__())
+
+
+class _TimeLimit(TrainingCallback):
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+
+    def after_iteration(self, model: Any, epoch: int, evals_log: Any) -> bool:
+        return self._clock.is_up("Training", epoch + 1)
+
+
+def _codes(values: Any, name: str, rows: int) -> Rows | None:
+    if values is None:
+        return None
+    codes = rank_values(values, name)[1]
+    check_length(len(codes), rows, name)
+    return codes
+
+
+class HornbeamClassifier(SelfTuning, XGBClassifier):
+    """An `XGBClassifier` that chooses every setting that it is not given.
+
+    `time_limit` is in seconds. After `fit`, `settings_` shows what was chosen.
+    """
+
+    __module__ = "hornbeam"  # as for Booster
+
+    @shows_all_parameters
+    def __init__(
+        self,
+        *,
+        objective: str | Callable[..., Any] | None = "binary:logistic",
+        time_limit: float | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(objective=objective, **kwargs)
+        self.time_limit = time_limit
+
+
+class HornbeamRegressor(SelfTuning, XGBRegressor):
+    """An `XGBRegressor` that chooses every setting that it is not given, and gives intervals.
+
+    `time_limit` is in seconds. After `fit`, `settings_` shows what was chosen.
+    """
+
+    __module__ = "hornbeam"
+    _gives_intervals = True
+
+    @shows_all_parameters
+    def __init__(
+        self,
+        *,
+        objective: str | Callable[..., Any] | None = "reg:squarederror",
+        time_limit: float | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(objective=objective, **kwargs)
+        self.time_limit = time_limit
+
+    def predict_interval(
+        self, X: Any, coverage: float = 0.9, *, base_margin: Any = None
+    ) -> NDArray[np.float64]:
+        """Lower and upper bounds, (rows, 2); with several targets, (rows, targets, 2).
+
+        Of new rows like those of training, about the share `coverage` fall within their bounds.
+        """
+        predicted = self.predict(X, base_margin=base_margin)
+        columns = predicted[:, None] if predicted.ndim == 1 else predicted
+        bounds = intervals.intervals(self.__hornbeam_model__(), columns, coverage)
+        return bounds.reshape(*predicted.shape, 2)

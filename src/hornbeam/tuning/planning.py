@@ -1,0 +1,182 @@
+"""From data, and whatever the user has set, to the trees to train."""
+
+import contextlib
+import dataclasses
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from hornbeam.data.table import DenseTable
+from hornbeam.errors import ParameterError
+from hornbeam.grow.settings import Weights
+from hornbeam.model import Model
+from hornbeam.native.folds import Fold, Rows
+from hornbeam.objectives import Objective, objective_for
+from hornbeam.params import Params, parse
+from hornbeam.params.parsing import canonical_name, is_parameter
+from hornbeam.runtime.collective import ALONE
+from hornbeam.runtime.spans import F64x2
+from hornbeam.training.dataset import Dataset
+from hornbeam.tuning.blending import blend_weights
+from hornbeam.tuning.building import Member, build
+from hornbeam.tuning.clock import Clock
+from hornbeam.tuning.intervals import with_errors
+from hornbeam.tuning.record import with_members
+from hornbeam.tuning.splits import validation_folds
+from hornbeam.tuning.styles import PLAIN, Shape, styles_for
+from hornbeam.tuning.trials import Stopping, Trial, run_trial
+
+MOST_ROUNDS = 2_000  # of a trial
+SLOWING = 2  # the final trees learn this many times slower than those of the trials
+_MORE_ROUNDS = 1.15  # all the rows bear more rounds than a fold's
+_FEWEST_ROWS, _ROUNDS_UNTRIED = 50, 50  # fewer rows cannot tell good settings from bad
+_LEAST_LEARNING, _HIGHEST_RATE = 6.0, 0.5  # rate times rounds, when the rounds are given
+_TIME_FOR_TRIALS = 0.5
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Wishes:
+    """What the user has set. All of it wins over what would be chosen."""
+
+    params: Params
+    given: frozenset[str]  # the names of the parameters that were set
+    rounds: int | None = None
+    patience: int | None = None
+    validation_share: float | None = None
+    groups: Rows | None = None
+    times: Rows | None = None
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Plan:
+    members: list[Member]  # the weightiest first
+    curves: Mapping[str, list[float]] = dataclasses.field(default_factory=dict)  # of its trial
+    held: Rows | None = None
+    held_margin: F64x2 | None = None  # of the trials' weighted sum
+
+    def model(self, data: Dataset, clock: Clock) -> Model:
+        history = {"validation": self.curves} if self.curves else {}
+        model = dataclasses.replace(build(self.members, data, clock), history=history)
+        return with_members(model, self.members)
+
+    def with_errors(self, model: Model, data: Dataset) -> Model:
+        """For intervals. `data` is what the plan was made from."""
+        if self.held is None or self.held_margin is None:
+            return model
+        predicted = objective_for(model.params).transform(self.held_margin.T.copy()).T
+        return with_errors(model, predicted, data.targets.take(self.held))
+
+
+def given_names(settings: Mapping[str, Any]) -> frozenset[str]:
+    names = [name for name, value in settings.items() if value is not None and is_parameter(name)]
+    return frozenset(map(canonical_name, names))
+
+
+def candidates(data: Dataset, wishes: Wishes) -> dict[str, Params]:
+    """Each style with the given values in place, but for those that these make alike."""
+    shape = _shape_of(data, wishes.params)
+    styles = styles_for(shape, wishes.given) if shape.rows >= _FEWEST_ROWS else {"plain": PLAIN}
+    found: dict[str, Params] = {}
+    for name, style in styles.items():
+        if wishes.rounds:
+            needed = min(_LEAST_LEARNING / wishes.rounds, _HIGHEST_RATE)
+            style = style | {"learning_rate": max(style["learning_rate"], needed)}
+        params = wishes.params
+        for setting in style.items():
+            if setting[0] not in wishes.given:
+                with contextlib.suppress(ParameterError):  # it does not go with a given value
+                    params = parse([setting], params)
+        if params not in found.values():
+            found[name] = params
+    return found
+
+
+def _shape_of(data: Dataset, params: Params) -> Shape:
+    targets, objective = data.targets, objective_for(params)
+    objective.check(targets)
+    weights = Weights.of(targets.weight, targets.rows, ALONE)
+    return Shape(
+        weights.rows,
+        data.schema,
+        objective.outputs(targets, ALONE),
+        isinstance(data.table, DenseTable),
+        type(objective).leaf_fit is Objective.leaf_fit,
+        weights.typical * objective.hessian_unit(targets, ALONE),
+    )
+
+
+def make_plan(data: Dataset, wishes: Wishes, clock: Clock, needs_errors: bool = False) -> Plan:
+    """`needs_errors` holds rows out even if there is nothing to choose."""
+    styles, folds = candidates(data, wishes), folds_for(data, wishes)
+    first = next(iter(styles))
+    is_tiny = not folds or len(folds[0][0]) + len(folds[0][1]) < _FEWEST_ROWS
+    stopping = Stopping(wishes.rounds or MOST_ROUNDS, wishes.patience)
+    is_settled = wishes.rounds is not None and "learning_rate" in wishes.given
+    if is_tiny or wishes.rounds == 0 or (is_settled and not wishes.patience):
+        stopping = Stopping(_ROUNDS_UNTRIED if wishes.rounds is None else wishes.rounds, math.inf)
+        if not (folds and needs_errors and stopping.most_rounds):
+            return Plan([Member(first, styles[first], stopping.most_rounds)])
+    if wishes.rounds is not None or is_tiny:
+        styles = {first: styles[first]}
+    parts = [(data.take(fit), data.take(held)) for fit, held in folds]
+    trials = _run_trials(styles, parts, stopping, clock)
+    held = np.concatenate([rows for _, rows in folds])
+    weights = blend_weights(list(trials.values()), data.targets.take(held))
+    weighed = [(w, *item) for w, item in zip(weights, trials.items(), strict=True) if w]
+    weighed.sort(key=lambda each: (-each[0], each[2].loss))
+    members = [_member(name, trial, w, wishes, stopping) for w, name, trial in weighed]
+    growth = data.targets.rows / len(folds[0][0])
+    seconds = growth * sum(m.rounds * trials[m.name].seconds_per_round for m in members)
+    if wishes.rounds is None and seconds > clock.seconds_left:
+        members = [_hurried(each, clock.seconds_left / seconds, wishes) for each in members]
+    margin = np.sum([weight * trial.margin for weight, _, trial in weighed], axis=0)
+    return Plan(members, weighed[0][2].curves, held, margin)
+
+
+def folds_for(data: Dataset, wishes: Wishes) -> list[Fold]:
+    params, targets = wishes.params, data.targets
+    stratify = params.objective.startswith(("binary:", "multi:"))
+    groups = targets.query if wishes.groups is None else wishes.groups
+    return validation_folds(
+        targets, stratify, params.seed, wishes.validation_share, groups, wishes.times
+    )
+
+
+def _run_trials(
+    styles: dict[str, Params],
+    folds: list[tuple[Dataset, Dataset]],
+    stopping: Stopping,
+    clock: Clock,
+) -> dict[str, Trial]:
+    """One after another, while there is time."""
+    clock, trials = clock.part(_TIME_FOR_TRIALS), {}
+    for name, params in styles.items():
+        trials[name] = run_trial(name, params, folds, stopping, clock)
+        if trials[name].was_cut_short:
+            break
+    return trials
+
+
+def _member(name: str, trial: Trial, weight: float, wishes: Wishes, stopping: Stopping) -> Member:
+    """The trial's amount of learning, in smaller steps if the rate is free to choose."""
+    params, rounds = trial.params, trial.rounds
+    if stopping.patience == math.inf:
+        return Member(name, params, rounds, weight)
+    if wishes.rounds and wishes.patience:  # as in XGBoost, the rounds are then an upper limit
+        return Member(name, params, rounds, weight)
+    if "learning_rate" in wishes.given:
+        return Member(name, params, math.ceil(rounds * _MORE_ROUNDS), weight)
+    final = wishes.rounds or math.ceil(rounds * _MORE_ROUNDS * SLOWING)
+    rate = params.learning_rate * min(rounds * _MORE_ROUNDS / final, 1.0)
+    return Member(name, parse({"learning_rate": rate}, params), final, weight)
+
+
+def _hurried(member: Member, share: float, wishes: Wishes) -> Member:
+    """With this share of its rounds, in larger steps."""
+    rounds, params = max(int(member.rounds * share), 1), member.params
+    if "learning_rate" not in wishes.given:
+        rate = min(params.learning_rate * member.rounds / rounds, _HIGHEST_RATE)
+        params = parse({"learning_rate": rate}, params)
+    return dataclasses.replace(member, params=params, rounds=rounds)
