@@ -130,3 +130,20 @@ def test_libsvm_files_may_end_at_different_features(tmp_path, order):
     assert_array_equal(booster.predict(narrow.slice([1])), expected[1:])
     with pytest.raises(xgb.DataError, match="expecting 4 features"):
         booster.predict(xgb.DMatrix(sparse.csr_array([[2.0]])))
+
+
+def test_weights_per_query_may_come_before_the_queries(tmp_path):
+    matrix = xgb.DMatrix(np.eye(4), [0, 1, 0, 1], weight=[2, 3])
+    for use in (
+        lambda: xgb.train({}, matrix),
+        lambda: xgb.train({}, xgb.DMatrix(np.eye(4), [0, 1, 0, 1]), evals=[(matrix, "test")]),
+        lambda: xgb.cv({}, matrix),
+        lambda: matrix.slice([0]),
+        lambda: matrix.save_binary(tmp_path / "matrix"),
+        lambda: matrix.set_group([1, 1, 2]),
+    ):
+        with pytest.raises(xgb.DataError, match="weight has 2"):
+            use()
+    matrix.set_group([1, 3])
+    assert_array_equal(matrix.get_weight(), [2, 3, 3, 3])
+    assert xgb.train({}, matrix, 1).num_boosted_rounds() == 1

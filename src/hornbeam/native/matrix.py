@@ -51,6 +51,7 @@ class DMatrix:
     is_open_ended = False  # a LIBSVM file does not say how many absent features follow its last
     _table: Table | None  # None in a subset, whose dataset makes it when asked
     _dataset: "Dataset | None" = None
+    _early_weight: Any = None  # too few for the rows, so perhaps for queries that are yet to be set
     ref: "DMatrix | None" = None  # lends its cuts
     # What differs when the rows are in batches, or are one worker's share of them:
     is_whole = True
@@ -191,6 +192,7 @@ class DMatrix:
 
     def targets_in(self, classes: Classes | None) -> Targets:
         """The targets, with labels as codes for a model's classes."""
+        self._require_weights_to_fit()
         codes = self.targets.label
         if codes is None or classes is None or classes == self.classes:
             return self.targets
@@ -222,6 +224,7 @@ class DMatrix:
         return part
 
     def _emptied(self) -> "DMatrix":
+        self._require_weights_to_fit()
         part = DMatrix.__new__(DMatrix)
         part.schema, part.classes, part._table = self.schema, self.classes, None
         part.feature_weights, part.max_bin = self.feature_weights, self.max_bin
@@ -236,6 +239,7 @@ class DMatrix:
 
     def save_binary(self, fname: str | os.PathLike[str], silent: bool = True) -> None:
         """Write a file that `DMatrix(fname)` opens. XGBoost cannot read it."""
+        self._require_weights_to_fit()
         extra = {"classes": self.classes, "feature_weights": self.feature_weights}
         matrix_files.write_binary(fname, self.schema, self.table, self.targets, extra)
 
@@ -254,7 +258,12 @@ class DMatrix:
         feature_weights: Any = None,
     ) -> None:
         """Replace whatever is given. Labels that are text become class codes."""
-        classes = self.classes
+        classes, early = self.classes, self._early_weight if weight is None else None
+        if group is not None or qid is not None:
+            weight, early = early if weight is None else weight, None
+        elif self._awaits_queries(weight):
+            weight, early = None, np.array(weight)
+            self.targets = dataclasses.replace(self.targets)  # so that a fit under way notices
         if label is not None:
             classes, label = read_classes(label) if is_text(label) else (None, label)
         self.targets = _updated(
@@ -267,7 +276,7 @@ class DMatrix:
             lower_bound=label_lower_bound,
             upper_bound=label_upper_bound,
         )
-        self.classes = classes
+        self.classes, self._early_weight = classes, early
         if feature_names is not None:
             self.feature_names = feature_names
         if feature_types is not None:
@@ -277,6 +286,18 @@ class DMatrix:
             if weights and len(weights) != self.num_col():
                 raise DataError(f"{len(weights)} feature_weights for {self.num_col()} features")
             self.feature_weights = weights
+
+    def _awaits_queries(self, weight: Any) -> bool:
+        if weight is None or self.targets.query is not None or self.targets.weight is not None:
+            return False
+        return np.ndim(weight) == 1 and 0 < len(weight) < self.num_row()
+
+    def _require_weights_to_fit(self) -> None:
+        if self._early_weight is not None:
+            raise DataError(
+                f"weight has {len(self._early_weight)} rows, but the data has {self.num_row()}; "
+                "for a weight per query, set group or qid too"
+            )
 
     def set_label(self, label: Any) -> None:
         self.set_info(label=label)
@@ -290,6 +311,7 @@ class DMatrix:
     def _set_or_clear(self, field: str, values: Any) -> None:
         """An empty array, which the getters give for a field that is not set, unsets it."""
         if np.shape(values) == (0,):
+            self._early_weight = None if field == "weight" else self._early_weight
             self.targets = dataclasses.replace(self.targets, **{field: None})  # type: ignore[arg-type]
         else:
             self.set_info(**{field: values})
@@ -311,6 +333,8 @@ class DMatrix:
         """A copy, (rows,) or (rows, outputs); empty if the field is not set."""
         if field == "feature_weights":
             return np.array(self.feature_weights or (), np.float64)
+        if field == "weight" and self._early_weight is not None:
+            return np.array(self._early_weight, np.float64)
         values = getattr(self.targets, _FLOAT_FIELDS[_known(field, _FLOAT_FIELDS)])
         if values is None:
             return np.zeros(0)
