@@ -251,3 +251,17 @@ def test_save_best_keeps_the_scores_of_the_rounds_that_it_drops():
     assert len(model.evals_result()["validation_0"]["rmse"]) == rounds + 3
     model.fit(X[:200], y[:200], xgb_model=first, **options)
     assert model.evals_result()["validation_0"]["rmse"][model.best_iteration] == model.best_score
+
+
+def test_num_target_gives_a_custom_objective_its_outputs():
+    X, y = regression()
+
+    def both_moments(margins, matrix):
+        return margins - np.c_[y, y**2], np.ones_like(margins)
+
+    params = {"num_target": 2, "max_depth": 2}
+    ours, theirs = (
+        library.train(params, library.DMatrix(X, y), 2, obj=both_moments)
+        for library in (xgb, xgboost)
+    )
+    assert_allclose(ours.predict(X), theirs.inplace_predict(X), atol=1e-4)

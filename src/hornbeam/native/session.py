@@ -97,6 +97,8 @@ class Session:
             brought["feature_weights"] = dtrain.feature_weights
         if dtrain.max_bin and params.max_bin == Params.max_bin != dtrain.max_bin:
             brought["max_bin"] = dtrain.max_bin
+        if self.custom_objective and params.num_target > 1 and not params.num_class:
+            brought["num_class"] = params.num_target  # which sets such an objective's outputs
         return parse(brought, params) if brought else params
 
     def __enter__(self) -> Self:

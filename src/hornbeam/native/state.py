@@ -85,6 +85,7 @@ class BoosterState:
             raise ModelError("this Booster has no model yet: train it, or call load_model")
         has_labels = matrix.targets.label is not None
         outputs = objective.outputs(matrix.targets, ALONE) if has_labels else 1
+        outputs = max(outputs, self._params.num_target)
         intercept = objective.given_intercept(self._params.num_class or outputs)
         return Model(matrix.schema, Forest.empty(), intercept, self._params)
 

@@ -41,6 +41,9 @@ class Params:
     eval_metric: tuple[str, ...] = setting((), NAMES, "Metrics; by default the objective's own.")
     disable_default_eval_metric: bool = setting(False, FLAG, "Report no metric unless asked.")
     num_class: int = setting(0, integer(0, MAX_CLASSES), "Classes, for multi:* objectives.")
+    num_target: int = setting(
+        1, integer(1, MAX_CLASSES), "Outputs of your own objective, if the labels do not tell."
+    )
     base_score: tuple[float, ...] | None = setting(
         None, several(_ANY), "The prediction before any tree; estimated by default."
     )

@@ -15,7 +15,7 @@ SETTINGS: dict[str, Setting] = {
 _DEFAULTS = Params()
 _NAMES = {alias: name for name, known in SETTINGS.items() for alias in (name, *known.aliases)}
 
-# XGBoost's switches for its own internals, and sizes that the data tells. They cannot change a
+# XGBoost's switches for its own internals, and a size that the data tells. They cannot change a
 # Hornbeam model.
 WITHOUT_EFFECT = frozenset(
     {
@@ -24,7 +24,6 @@ WITHOUT_EFFECT = frozenset(
         "max_cached_hist_node",
         "enable_categorical",
         "num_feature",
-        "num_target",
         "seed_per_iteration",
         "sparse_threshold",
         "use_label_encoder",
