@@ -103,6 +103,12 @@ def test_spellings_of_a_moment(column, cell):
     assert column(cell, cell) == [datetime.datetime(2024, 9, 23, 22, 30)] * 2
 
 
+def test_two_currencies_are_not_one_scale(column):
+    assert column("$5", "6", "$7") == [5, 6, 7]
+    with pytest.raises(DataError, match="row 3 .* '¥700' .* same currency"):
+        column("$5", "6", "¥700")
+
+
 def test_dates_in_two_spellings_do_not_become_categories(column):
     with pytest.raises(DataError, match="'2024-01-05' in the column 'x'"):
         column(*["13/01/2024", "14/01/2024", "2024-01-05"] * 9)

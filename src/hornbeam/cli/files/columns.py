@@ -1,5 +1,6 @@
 """Reads the chosen columns of a source, batch by batch or whole."""
 
+import collections
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -91,10 +92,14 @@ def _selection(
         if reading.needs_care(kind):
             selected.append(f"{name}::VARCHAR AS t{at}")
     selected += [f"c{column}::VARCHAR AS carried{at}" for at, column in enumerate(carried)]
-    empty = (
-        f"coalesce(trim(c{at}), '') = ''" if kind == TEXT and at < 2 else f"c{at} IS NULL"
-        for at, kind in enumerate(types)
-    )
+    # One test for each type: DuckDB takes seconds to plan one for each of 20,000 columns.
+    empty, by_type = [], collections.defaultdict(list)
+    for at, kind in enumerate(types):
+        if kind == TEXT and at < 2:
+            empty.append(f"coalesce(trim(c{at}), '') = ''")
+        else:
+            by_type[kind].append(f"c{at}")
+    empty += [f"coalesce({', '.join(names)}) IS NULL" for names in by_type.values()]
     return [*selected, f"{' AND '.join(empty)} AS blank"]
 
 

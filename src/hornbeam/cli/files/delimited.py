@@ -303,9 +303,9 @@ def _row_with_names(rows: list[Row], expected: Collection[str]) -> int | None:
     """The first full row that has most of the expected names. A small number is a position."""
     width = max((len(row) for _, row in rows), default=0)
     names = {fold(name) for name in expected if not (name.isdecimal() and int(name) <= width)}
-    filled = [set(map(fold, row)) - {""} for _, row in rows[:_MOST_TITLE_ROWS]] if names else []
+    filled = [{*map(str.strip, row)} - {""} for _, row in rows[:_MOST_TITLE_ROWS]] if names else []
     usual = sorted(map(len, filled))[len(filled) // 2] if filled else 0
-    for at, cells in enumerate(filled):
+    for at, cells in enumerate({*map(fold, cells)} for cells in filled):
         if 2 * len(cells & names) > len(names) and 2 * len(cells) > usual:
             return at if at == 0 or not any(map(is_number, cells - names)) else None
     return None

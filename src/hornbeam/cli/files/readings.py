@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from hornbeam.cli.files.source import TEXT, quoted
 from hornbeam.cli.files.spellings import (
     CODE,
+    CURRENCY,
     GAPS_AMONG_NUMBERS,
     LONG,
     TimeSpelling,
@@ -93,11 +94,12 @@ class NumberReading(Reading):
         self.has_shown_its_mark = False  # commas in the column were read by it
         self.is_mark_assumed = False  # the sample did not show it
         self.watches_for_codes = False  # the sample had only short whole numbers
+        self._currencies: set[str] = set()
         self.wanted = "a number" if mark == "." else "a number with a decimal comma"
 
     def quick(self, name: str, sql_type: str) -> str:
         if sql_type != TEXT:
-            return f"{name}::DOUBLE"
+            return name if sql_type == "DOUBLE" else f"{name}::DOUBLE"
         if self.watches_for_codes:
             # Comparing is far cheaper than matching, and leaves few cells to match.
             padded = f"{name} < '0:' AND {name} <> '0' AND regexp_matches({name}, '^ *0[0-9]')"
@@ -117,10 +119,16 @@ class NumberReading(Reading):
             raise SurpriseError(text)
         if self.is_mark_assumed and "," in text and read_number(bare, ",") is not None:
             raise SurpriseError(text)
+        self._currencies.update(CURRENCY.findall(text))
+        if len(self._currencies) > 1:
+            self.wanted = "in the same currency as the rows above"
+            raise MisfitError
         number = read_number(bare, self.mark)
         return super().careful(text) if number is None else number
 
     def remedies(self, text: str) -> list[str]:
+        if len(self._currencies) > 1:
+            return ["a column for the amount and another for the currency"]
         if is_number(text) and read_number(text, self.mark) is not None:
             return ["--decimal ',' or --decimal '.' to say which is the decimal mark"]
         if is_number(text):

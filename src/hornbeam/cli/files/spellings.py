@@ -24,6 +24,7 @@ _WORDS = FLAGS | {
     sign + word: float(sign + word) for sign in ("", "+", "-") for word in ("inf", "infinity")
 }
 _CURRENCY = "[$€£¥₹]"
+CURRENCY = re.compile(_CURRENCY)
 
 
 def _amount(mark: str, grouper: str) -> re.Pattern[str]:
