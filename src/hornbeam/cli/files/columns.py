@@ -11,6 +11,8 @@ from hornbeam.cli.files.readings import MisfitError, Reading, SurpriseError
 from hornbeam.cli.files.source import TEXT, Source, quoted
 from hornbeam.errors import DataError
 
+_LOOKS_LIKE_A_CODE = r"(^|,) *(0\d+|-?\d{16,}) *(,|$)|_"
+
 
 class LateCellsError(DataError):
     """A refusal, unless the caller can choose the column's reading again and start over."""
@@ -35,7 +37,7 @@ def read_batches(
     for batch in source.select(lambda types: _selection(readings, carried, types), numeric):
         arrays = dict(zip(batch.schema.names, batch.columns, strict=True))
         values = [
-            _complete(source, reading, arrays[f"v{at}"].to_numpy(), arrays.get(f"t{at}"), done)
+            _complete(source, reading, _known(reading, arrays, at), arrays.get(f"t{at}"), done)
             for at, reading in enumerate(readings)
         ]
         texts = [arrays[f"carried{at}"].to_pylist() for at in range(len(carried))]
@@ -92,6 +94,9 @@ def _selection(
         if reading.needs_care(kind):
             selected.append(f"{name}::VARCHAR AS t{at}")
     selected += [f"c{column}::VARCHAR AS carried{at}" for at, column in enumerate(carried)]
+    if watched := [f"c{reading.column}" for reading in readings if reading.watches_for_codes]:
+        row = f"concat_ws(',', {', '.join(watched)})"  # a match per cell is five times slower
+        selected.append(f"regexp_matches({row}, '{_LOOKS_LIKE_A_CODE}') AS doubtful")
     # One test for each type: DuckDB takes seconds to plan one for each of 20,000 columns.
     empty, by_type = [], collections.defaultdict(list)
     for at, kind in enumerate(types):
@@ -101,6 +106,14 @@ def _selection(
             by_type[kind].append(f"c{at}")
     empty += [f"coalesce({', '.join(names)}) IS NULL" for names in by_type.values()]
     return [*selected, f"{' AND '.join(empty)} AS blank"]
+
+
+def _known(reading: Reading, arrays: dict[str, Any], at: int) -> NDArray[Any]:
+    """What the quick part read, less the rows in which it may have taken a code for a number."""
+    values: NDArray[Any] = arrays[f"v{at}"].to_numpy()
+    if reading.watches_for_codes and (doubtful := arrays["doubtful"].to_numpy()).any():
+        return np.where(doubtful, reading.gap, values)
+    return values
 
 
 def _complete(

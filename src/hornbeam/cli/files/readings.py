@@ -50,6 +50,7 @@ class Reading(abc.ABC):
     gap_in_sql: ClassVar[str] = f"({NO_INTEGER})::BIGINT"
     wanted = ""  # what a cell should be
     is_plain = False  # DuckDB may parse the column itself, as numbers
+    watches_for_codes = False  # the sample had only short whole numbers
 
     def __init__(self, column: int, markers: Collection[str] = ()) -> None:
         self.column, self.markers = column, markers
@@ -93,21 +94,12 @@ class NumberReading(Reading):
         self.unit = ""  # which may follow each number
         self.has_shown_its_mark = False  # commas in the column were read by it
         self.is_mark_assumed = False  # the sample did not show it
-        self.watches_for_codes = False  # the sample had only short whole numbers
         self._currencies: set[str] = set()
         self.wanted = "a number" if mark == "." else "a number with a decimal comma"
 
     def quick(self, name: str, sql_type: str) -> str:
         if sql_type != TEXT:
             return name if sql_type == "DOUBLE" else f"{name}::DOUBLE"
-        if self.watches_for_codes:
-            # Comparing is far cheaper than matching, and leaves few cells to match.
-            padded = f"{name} < '0:' AND {name} <> '0' AND regexp_matches({name}, '^ *0[0-9]')"
-            doubtful = f"({padded}) OR strlen({name}) > 15 OR contains({name}, '_')"
-            return f"CASE WHEN NOT ({doubtful}) THEN {self._cast(name)} END"
-        return self._cast(name)
-
-    def _cast(self, name: str) -> str:
         if self.mark == ".":
             return f"try_cast({name} AS DOUBLE)"
         number = f"try_cast(replace({name}, ',', '.') AS DOUBLE)"
