@@ -7,6 +7,7 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 
 import hornbeam as xgb
+from hornbeam.errors import DataError
 from tests.support.samples import mixed_frame, ranking, regression
 
 
@@ -147,3 +148,18 @@ def test_weights_per_query_may_come_before_the_queries(tmp_path):
     matrix.set_group([1, 3])
     assert_array_equal(matrix.get_weight(), [2, 3, 3, 3])
     assert xgb.train({}, matrix, 1).num_boosted_rounds() == 1
+
+
+def test_a_column_that_cannot_be_read_matters_only_if_it_is_used():
+    good = {"x": np.arange(8.0), "z": np.arange(8.0) % 2}
+    booster = xgb.train({}, xgb.DMatrix(good, good["x"]), 2)
+    bad = ["a", 1] * 4
+    extra = xgb.DMatrix({"note": bad} | good)
+    assert booster.predict(extra).tolist() == booster.predict(xgb.DMatrix(good)).tolist()
+    with pytest.raises(DataError, match="column 'z'.*mixes"):
+        booster.predict(xgb.DMatrix(good | {"z": bad}))
+    with pytest.raises(DataError, match="column 'note'"):
+        xgb.DMatrix({"note": bad} | good, good["x"])
+    extra.set_label(good["x"])
+    with pytest.raises(DataError, match="column 'note'"):
+        xgb.train({}, extra, 1)

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from hornbeam.data.classes import decode_classes, encode_classes
 from hornbeam.data.ingest import infer, narrow, recode
+from hornbeam.data.ingest.frames import find_places
 from hornbeam.data.schema import Schema
 from hornbeam.data.table import SparseTable, Table
 from hornbeam.data.targets import Targets, make_targets
@@ -52,6 +53,8 @@ class DMatrix:
     _table: Table | None  # None in a subset, whose dataset makes it when asked
     _dataset: "Dataset | None" = None
     _early_weight: Any = None  # too few for the rows, so perhaps for queries that are yet to be set
+    # Without labels it is for prediction, so an unreadable column matters only once it is used.
+    _refusals: dict[int, DataError] | None = None
     ref: "DMatrix | None" = None  # lends its cuts
     # What differs when the rows are in batches, or are one worker's share of them:
     is_whole = True
@@ -80,6 +83,7 @@ class DMatrix:
     ) -> None:
         if data_split_mode:
             raise ParameterError("data_split_mode must be 0: Hornbeam splits data by row only")
+        self._refusals = {} if label is None else None
         self._read(data, np.nan if missing is None else missing, feature_names, feature_types)
         self.set_info(
             label=label,
@@ -112,7 +116,9 @@ class DMatrix:
                 return
             data, fields = matrix_files.read_text(path, options)
             self.is_open_ended = options["format"] == "libsvm" and names is None and types is None
-        self.schema, table = infer(data, missing=missing, feature_names=names, feature_types=types)
+        self.schema, table = infer(
+            data, missing=missing, feature_names=names, feature_types=types, refusals=self._refusals
+        )
         self._table = self._kept(table)
         self.targets = make_targets(table.rows, **fields)
 
@@ -131,6 +137,8 @@ class DMatrix:
 
     @property
     def table(self) -> Table:
+        if self._refusals:
+            raise next(iter(self._refusals.values()))
         return self.dataset().table if self._table is None else self._table
 
     def dataset(self) -> "Dataset":
@@ -175,6 +183,12 @@ class DMatrix:
         """The features as a model with this schema reads them."""
         if schema is self.schema:
             return self.table
+        if self._refusals and self._table is not None:
+            its = self.schema
+            for place in find_places(its.names, its.width, schema, validate_features):
+                if place in self._refusals:
+                    raise self._refusals[place]
+            return recode(self._table, its, schema, validate_features=validate_features)
         own = self.widened(schema.width)
         return recode(own.table, own.schema, schema, validate_features=validate_features)
 

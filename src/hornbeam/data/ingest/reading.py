@@ -30,8 +30,12 @@ def infer(
     feature_names: Sequence[Any] | None = None,
     feature_types: Sequence[str | None] | str | None = None,
     weight: Any = None,
+    refusals: dict[int, DataError] | None = None,
 ) -> tuple[Schema, Table]:
-    """Find what the features are, and read them. Rows of weight zero add no categories."""
+    """Find what the features are, and read them. Rows of weight zero add no categories.
+
+    Given `refusals`, a named column that cannot be read is listed there, and reads as missing.
+    """
     source, marker = open_source(data), check_marker(missing)
     check_width(source.width)
     if not source.width:
@@ -43,7 +47,7 @@ def infer(
     if isinstance(source, Sparse):
         schema, table = _infer_sparse(canonical_rows(source.matrix), bare, stated)
     else:
-        schema, table = _infer_dense(source, bare, stated)
+        schema, table = _infer_dense(source, bare, stated, refusals if bare.names else None)
     return narrow(schema, table, weight)
 
 
@@ -105,16 +109,24 @@ def _with_columns(bare: Schema, columns: dict[int, Column]) -> Schema:
     return Schema(bare.width, bare.names, special, bare.missing)
 
 
-def _infer_dense(frame: Frame, bare: Schema, stated: dict[int, bool]) -> tuple[Schema, Table]:
+def _infer_dense(
+    frame: Frame, bare: Schema, stated: dict[int, bool], refusals: dict[int, DataError] | None
+) -> tuple[Schema, Table]:
     matrix = frame.numbers if isinstance(frame, ArrayFrame) else None
     if matrix is not None and not any(stated.values()) and not may_need_offset(matrix):
         return bare, _whole(matrix, bare.missing)
     columns, read = {}, []
     for feature in range(frame.width):
-        with naming(f"column {bare.name(feature)!r}"):
+        try:
             raw = frame.column(feature) if stated.get(feature) else frame.column_or_numbers(feature)
             columns[feature] = describe(raw, bare.missing, stated.get(feature))
             read.append(encode(raw, columns[feature], bare.missing))
+        except (TypeError, ValueError, OverflowError) as error:
+            refusal = named(error, f"column {bare.name(feature)!r}")
+            if refusals is None:
+                raise refusal from error
+            refusals[feature], columns[feature] = refusal, NUMBER
+            read.append(Encoded(np.full(frame.rows, np.nan, np.float32)))
         if matrix is not None and columns[feature].blank:  # as in a matrix that is read whole
             columns[feature] = NUMBER
     schema = _with_columns(bare, columns)
