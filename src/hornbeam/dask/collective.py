@@ -16,6 +16,7 @@ from typing import Any, TypeVar
 import distributed
 import numpy as np
 from distributed.comm import connect
+from distributed.protocol import to_serialize
 from numpy.typing import NDArray
 
 from hornbeam.dask.watching import TICK, BrokenRingError, ClusterError
@@ -24,8 +25,9 @@ from hornbeam.runtime.collective import Collective
 Value = TypeVar("Value")
 
 _OPERATION = "hornbeam_link"
+_WORTH_A_FRAME = 1 << 15  # bytes. Dask copies a frame less often, but takes longer to describe it
 # By link: the attempt, the sender and the receiver. None is the last message.
-_inboxes: dict[str, "queue.SimpleQueue[bytes | None]"] = {}
+_inboxes: dict[str, "queue.SimpleQueue[Any]"] = {}
 
 
 def accept_links() -> None:
@@ -46,6 +48,12 @@ async def _receive_all(comm: Any, link: str) -> None:
         comm.abort()
 
 
+def _added(own: NDArray[Any], received: NDArray[Any]) -> NDArray[Any]:
+    """In place, since fresh memory costs more than the addition."""
+    total: NDArray[Any] = np.add(own, received, out=received if received.flags.writeable else None)
+    return total
+
+
 class DaskCollective(Collective):
     """Made in a task, and used by that task's thread."""
 
@@ -63,7 +71,7 @@ class DaskCollective(Collective):
             peer: _inboxes.setdefault(self._link(peer, rank), queue.SimpleQueue())
             for peer in self._partners + spare
         }
-        self._outboxes = {peer: asyncio.Queue[bytes | None]() for peer in self._inboxes}
+        self._outboxes = {peer: asyncio.Queue[Any]() for peer in self._inboxes}
         self._senders = [self.start(self._send_all(peer)) for peer in self._outboxes]
 
     def _link(self, sender: int, receiver: int) -> str:
@@ -100,8 +108,13 @@ class DaskCollective(Collective):
             raise BrokenRingError("the fit was cancelled")
 
     def _send(self, peer: int, value: Any) -> None:
-        message = pickle.dumps(value, 5)
-        self.messages, self.bytes = self.messages + 1, self.bytes + len(message)
+        """The value is copied, since it is written later, by another thread."""
+        if isinstance(value, np.ndarray) and value.nbytes > _WORTH_A_FRAME:
+            message, size = to_serialize(value.copy()), value.nbytes
+        else:
+            message = pickle.dumps(value, 5)
+            size = len(message)
+        self.messages, self.bytes = self.messages + 1, self.bytes + size
         self._loop.call_soon_threadsafe(self._outboxes[peer].put_nowait, message)
 
     def _receive(self, peer: int) -> Any:
@@ -114,7 +127,7 @@ class DaskCollective(Collective):
                 continue
             if message is None:
                 raise BrokenRingError(f"the connection to the worker at {address} was lost")
-            return pickle.loads(message)
+            return pickle.loads(message) if isinstance(message, bytes) else message
         raise ClusterError(f"the worker at {address} has been silent for {self._timeout:g} seconds")
 
     def _combine(self, value: Value, operation: Callable[[Value, Value], Value]) -> Value:
@@ -134,7 +147,7 @@ class DaskCollective(Collective):
         return value
 
     def sum(self, values: NDArray[Any]) -> NDArray[Any]:
-        return self._combine(values, np.add)
+        return self._combine(values, _added)
 
     def max(self, values: NDArray[Any]) -> NDArray[Any]:
         return self._combine(values, np.maximum)
