@@ -107,10 +107,12 @@ class XGBRanker(XGBModel):
 def _split_qid(X: Any) -> tuple[Any, Any]:
     if "qid" not in list(getattr(X, "column_names", getattr(X, "columns", ()))):
         return X, None
+    if hasattr(X, "iloc"):  # pandas or Dask
+        return X.drop(columns="qid"), X["qid"]
     import narwhals
 
-    frame = narwhals.from_native(X)
-    return frame.drop("qid").to_native(), X["qid"]
+    frame = narwhals.from_native(X, eager_only=True)
+    return frame.drop("qid").to_native(), frame["qid"].to_native()
 
 
 def _with_queries(sample: Sample) -> Sample:
