@@ -21,6 +21,7 @@ def frame():
     frame['it\'s "odd"'] = y > 1
     frame["price"] = [decimal.Decimal(int(cents)) / 4 for cents in rng.integers(0, 50, ROWS)]
     frame["date"] = [dt.date(2020, 1, int(day)) for day in rng.integers(1, 30, ROWS)]
+    frame['a "wait"'] = pd.to_timedelta(rng.integers(0, 50, ROWS), "s").astype("m8[ms]")
     frame["zoned"] = frame["day"].dt.tz_localize("Asia/Tokyo")
     return frame.assign(y=y, w=rng.integers(1, 4, ROWS)).set_index(np.arange(ROWS)[::-1] * 2)
 
@@ -55,7 +56,12 @@ def test_faults_are_named(frame, tmp_path):
     frame.to_parquet(tmp_path / "good.parquet")
     (tmp_path / "bad.parquet").write_text("a,b\n1,2\n")
     pd.DataFrame({"list": [[1], [2]]}).to_parquet(tmp_path / "nested.parquet")
+    for unit in ("s", "ms"):
+        pd.DataFrame({"wait": np.ones(2, f"m8[{unit}]")}).to_parquet(
+            tmp_path / f"in-{unit}.parquet"
+        )
     for name, label, message in [
+        ("in-*.parquet", None, "differ in the unit of the durations in 'wait'"),
         ("good.parquet", "prize", "no column 'prize'; did you mean 'price'"),
         ("good.parquet", "count", "label must be finite"),
         ("good.parquet", np.zeros(ROWS), "by their columns' names"),

@@ -18,7 +18,7 @@ from hornbeam.data.table import DenseTable
 from hornbeam.data.targets import Targets
 from hornbeam.errors import DataError, ParameterError
 from hornbeam.estimators import XGBClassifier, XGBModel, XGBRanker, XGBRegressor
-from hornbeam.estimators.fitting import Sample
+from hornbeam.estimators.fitting import Course, Sample
 from hornbeam.estimators.functions import native_metric, native_objective
 from hornbeam.model import Model
 from hornbeam.native.booster import Booster
@@ -101,6 +101,7 @@ class _OnDask(XGBModel):
         dtrain: Any,
         evals: Sequence[Any],
         start: Booster | None,
+        course: Course,
         verbose: bool | int | None,
     ) -> Booster:
         objective: Any = None
@@ -112,13 +113,13 @@ class _OnDask(XGBModel):
             self.client,
             params,
             dtrain.spread,
-            self.get_num_boosting_rounds(),
+            course.rounds,
             evals=[(matrix.spread, f"validation_{index}") for index, matrix in enumerate(evals)],
             obj=objective,
-            early_stopping_rounds=self.early_stopping_rounds,
+            early_stopping_rounds=course.patience,
             verbose_eval=verbose,
             xgb_model=start,
-            callbacks=self.callbacks,
+            callbacks=course.callbacks,
             custom_metric=native_metric(self.eval_metric),
         )
         booster: Booster = output["booster"]

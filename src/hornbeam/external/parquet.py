@@ -16,6 +16,7 @@ from hornbeam.errors import DataError
 from hornbeam.external.batches import DataIter
 from hornbeam.external.cache import Folders
 from hornbeam.external.database import QueryError, connect, failure, path_literal, record_batches
+from hornbeam.external.durations import duration_columns
 
 Names = str | Sequence[str] | None
 
@@ -87,6 +88,8 @@ class ParquetIter(DataIter):
         is_hive = any("=" in os.path.relpath(file.parent, root) for file in self._files)
         listed = ", ".join(map(path_literal, self._files))
         scan = f"read_parquet([{listed}], union_by_name = true, hive_partitioning = {is_hive})"
+        if durations := self._durations(database, listed):
+            scan = f"(SELECT * REPLACE ({', '.join(durations)}) FROM {scan})"
         relation = database.sql(f"FROM {scan}")
         types = dict(zip(relation.columns, map(str, relation.types), strict=True))
         features = self._feature_names(list(types))
@@ -103,6 +106,23 @@ class ParquetIter(DataIter):
                 "data": {name: columns[name] for name in features},
                 "feature_types": kinds,
             } | roles
+
+    def _durations(self, database: Any, listed: str) -> list[str]:
+        """SQL for the columns of integers that Arrow's note says are durations."""
+        notes = f"parquet_kv_metadata([{listed}]) WHERE key = 'ARROW:schema' GROUP BY value"
+        scales: dict[str, str | None] = {}
+        for note, file in database.sql(f"SELECT value, min(file_name) FROM {notes}").fetchall():
+            scan = f"read_parquet({path_literal(Path(file))}, hive_partitioning = false)"
+            names = database.sql(f"FROM {scan}").columns
+            try:
+                found = duration_columns(note, len(names))
+            except ValueError:
+                raise DataError(f"cannot read {file}: its Arrow schema is damaged") from None
+            for at, name in enumerate(names):
+                if scales.setdefault(name, found.get(at)) != found.get(at):
+                    raise DataError(f"the files differ in the unit of the durations in {name!r}")
+        quoted = {'"' + name.replace('"', '""') + '"': by for name, by in scales.items() if by}
+        return [f"to_microseconds({name} {by}) AS {name}" for name, by in quoted.items()]
 
     def _feature_names(self, columns: list[str]) -> list[str]:
         taken = [name for names in self._roles.values() for name in names]
