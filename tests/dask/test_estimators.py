@@ -71,3 +71,20 @@ def test_ranker_with_a_column_of_queries(client):
     expected = hb.XGBRanker(n_estimators=2).fit(frame, y)
     model = hd.DaskXGBRanker(n_estimators=2).fit(lazy, dd.from_pandas(y, npartitions=4))
     np.testing.assert_array_equal(model.predict(lazy).compute(), expected.predict(frame))
+
+
+def test_columns_of_parquet_files_which_dask_partitions_differently(client, tmp_path):
+    frame = pd.DataFrame(X, columns=list("abcdef")).assign(y=Y, s=np.where(Y > 0, "p", "q"))
+    dd.from_pandas(frame, npartitions=12).to_parquet(tmp_path)
+    lazy, features = dd.read_parquet(tmp_path), ["a", "b", "s"]
+    expected = hb.XGBRegressor(n_estimators=2).fit(frame[features], Y, base_margin=X[:, 0])
+    model = hd.DaskXGBRegressor(n_estimators=2).fit(
+        lazy[features], lazy["y"], base_margin=lazy["a"]
+    )
+    assert_same_model(model, expected)
+    found = model.predict(lazy[features], base_margin=lazy["a"]).compute()
+    np.testing.assert_array_equal(found, expected.predict(frame, base_margin=X[:, 0]))
+    held = lazy.persist()[features]
+    np.testing.assert_array_equal(model.predict(held).compute(), expected.predict(frame))
+    model.fit(held, lazy["y"], base_margin=X[:, 0])
+    assert_same_model(model, expected)

@@ -1,7 +1,10 @@
 """Dask's collections as parts: each is a list of batches, in the memory of one worker."""
 
+import bisect
 import collections
 import functools
+import itertools
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,7 +13,7 @@ import dask.array
 import distributed
 import numpy as np
 
-from hornbeam.dask.watching import beside_first, results, settle
+from hornbeam.dask.watching import beside_first, results
 from hornbeam.data.classes import rank_values
 from hornbeam.errors import DataError
 
@@ -39,13 +42,14 @@ def known_lengths(collection: Any) -> tuple[int, ...] | None:
 
 
 def delayed_parts(collection: Any) -> list[Any]:
-    return list(
-        np.ravel(collection.to_delayed()) if is_array(collection) else collection.to_delayed()
-    )
+    """Of what `by_rows` gave. Optimising a frame again could change its partitions."""
+    if is_array(collection):
+        return list(collection.to_delayed().ravel())
+    return list(collection.to_delayed(optimize_graph=False))
 
 
 def _lengths(collection: Any) -> tuple[int, ...]:
-    count = dask.delayed(lambda part: part.shape[0])
+    count = dask.delayed(_length)
     return known_lengths(collection) or dask.compute(*map(count, delayed_parts(collection)))
 
 
@@ -74,17 +78,31 @@ def make_parts(
 ) -> list[Any]:
     """Futures of parts. Each forms where its features are, which is the bulk of it."""
     given = {name: _lazy(values, name) for name, values in per_row.items() if values is not None}
-    data, *others = _persisted(client, [by_rows(data, "the data"), *given.values()])
-    settle(client, distributed.futures_of([data, *others]))
-    with client.as_current():
-        others = [aligned_with(data, *pair) for pair in zip(others, given, strict=True)]
-    columns = [
+    data, *others = (
         sorted(distributed.futures_of(each), key=lambda future: future.key[1:])
-        for each in (data, *map(client.persist, others))
-    ]
-    function = functools.partial(_part, ["data", *given], shared)
-    parts = beside_first(client, function, list(zip(*columns, strict=True)))
+        for each in _persisted(client, [by_rows(data, "the data"), *given.values()])
+    )
+    bounds, calls = _bounds(client, data), [[features] for features in data]
+    for name, futures in zip(given, others, strict=True):
+        own = _bounds(client, futures)
+        if own[-1] != bounds[-1]:
+            raise DataError(f"{name} has {own[-1]} rows, but the data has {bounds[-1]}")
+        for call, (start, stop) in zip(calls, itertools.pairwise(bounds), strict=True):
+            first = bisect.bisect_right(own, start, hi=len(futures)) - 1
+            last = max(first + 1, bisect.bisect_left(own, stop))
+            call.append([start - own[first], stop - own[first], *futures[first:last]])
+    parts = beside_first(client, functools.partial(_part, list(given), shared), calls)
     return _with_whole_queries(client, parts) if "qid" in given else parts
+
+
+def _bounds(client: Any, futures: Sequence[Any]) -> list[int]:
+    """Even columns of one frame may be partitioned differently, once Dask has optimised them."""
+    lengths = results(client, beside_first(client, _length, [(each,) for each in futures]))
+    return list(itertools.accumulate(lengths, initial=0))
+
+
+def _length(partition: Any) -> int:
+    return int(partition.shape[0])
 
 
 def _persisted(client: Any, given: Sequence[Any]) -> list[Any]:
@@ -97,8 +115,18 @@ def _persisted(client: Any, given: Sequence[Any]) -> list[Any]:
     return [done[at] for at in range(len(given))]
 
 
-def _part(names: Sequence[str], shared: Mapping[str, Any], *columns: Any) -> Part:
-    return [{**shared, **dict(zip(names, columns, strict=True))}]
+def _part(names: Sequence[str], shared: Mapping[str, Any], data: Any, *spans: Any) -> Part:
+    """Each span is a start, a stop, and the partitions that those count in."""
+    batch = {**shared, "data": data}
+    for name, (start, stop, *pieces) in zip(names, spans, strict=True):
+        values = pieces[0]
+        if len(pieces) > 1:
+            is_pandas = hasattr(values, "iloc")
+            values = sys.modules["pandas"].concat(pieces) if is_pandas else np.concatenate(pieces)
+        batch[name] = getattr(values, "iloc", values)[start:stop]
+        if stop - start < values.shape[0]:  # a view would keep all of it alive
+            batch[name] = batch[name].copy()
+    return [batch]
 
 
 def _with_whole_queries(client: Any, parts: list[Any]) -> list[Any]:
