@@ -162,6 +162,7 @@ class Learner(Trainer):
             least_rows_to_split=sample.count(rules.min_samples_split),
             draws_again=True,
             is_centred=True,
+            is_deep=(rules.max_depth or math.inf) > 8 and (rules.max_leaf_nodes or math.inf) > 256,
         )
         super().__init__(rules.params(sample, outputs, total), sample.data, custom_objective=True)
 

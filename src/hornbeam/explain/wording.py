@@ -75,7 +75,7 @@ def output_label(model: Model, output: int) -> str:
     if model.outputs == 1:
         classes = model.classes or ()
         return class_label(classes[1]) if len(classes) == 2 else ""
-    if model.params.objective.startswith("multi:"):
+    if model.params.objective.startswith("multi:") or len(model.classes or ()) > 2:
         return class_label(output_choices(model)[output])
     for kind in ("quantile", "expectile"):
         levels = getattr(model.params, f"{kind}_alpha") or ()

@@ -235,10 +235,11 @@ def _label(graph: _Graph, model: Model, margin: str) -> None:
     else:
         labels = np.array(list(map(str, classes)), object)
     shape: tuple[int, ...] = ()
-    if model.params.objective.startswith("multi:"):
+    if model.params.objective.startswith("multi:") or len(classes) > 2:
         code = graph("ArgMax", margin, axis=1, keepdims=0)
     else:
-        code = graph("Cast", graph("Greater", margin, [0.0]), to=INT64)
+        even = 0.5 if model.params.objective == "reg:squarederror" else 0.0  # a forest's shares
+        code = graph("Cast", graph("Greater", margin, [even]), to=INT64)
         code, shape = (
             (graph("Squeeze", code, [1]), ()) if model.outputs == 1 else (code, (model.outputs,))
         )

@@ -17,6 +17,7 @@ from hornbeam.grow import (
     loop,
     margins,
     slopes,
+    small_nodes,
     spread,
     symmetric,
     workspace,
@@ -122,6 +123,8 @@ class Grower:
             space.search = symmetric.make_level_search(growth, threads)
             growth.choose_nodes = symmetric.choose_symmetric.address()
             growth.choice_state = space.search.address
+        elif settings.criterion.is_deep and not (self._sorted or self._is_spread):
+            space.search = small_nodes.precede_search(growth, settings, page.columns, threads)
         if self._is_spread:
             where = (growth.visit, shards, self._blocks, self._collective)
             space.visitor = PythonTask(functools.partial(spread.visit_all, growth, *where))

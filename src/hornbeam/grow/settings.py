@@ -66,6 +66,7 @@ class Criterion:
     least_rows_to_split: int = 0
     draws_again: bool = False  # try all features where none that was drawn for a node can split it
     is_centred: bool = False  # of the cuts that part a node's rows alike, take the middle one
+    is_deep: bool = False  # most nodes are small or pure, so look at their rows first
 
 
 @dataclasses.dataclass(frozen=True)

@@ -68,7 +68,7 @@ class _Columns:
     def __init__(self, model: Model, arguments: argparse.Namespace) -> None:
         self._serving, self._threads = Serving(model), arguments.nthread
         self._is_margin, self._explains = arguments.margin, arguments.contributions
-        is_classifier = task_of(model.params.objective) == "classification"
+        is_classifier = bool(model.classes) or task_of(model.params.objective) == "classification"
         self._gives_class = is_classifier and not (self._is_margin or self._serving.is_multilabel)
         self._gives_chances = self._gives_class and model.params.objective != "binary:hinge"
         outputs = _output_suffixes(model, self._serving)

@@ -1,0 +1,223 @@
+"""For trees grown in full: most of their nodes have too few rows to repay a histogram.
+
+Before each histogram search, this closes the new nodes that are pure, and splits the small ones
+straight from their rows. A node's bins are laid out as a table of rows by *slots*: one for each
+drawn feature that varies there, and a second, with the missing bin last, if it has gaps. Then
+one pass over the rows adds up a candidate's left side for eight slots at once.
+"""
+
+import numpy as np
+
+from hornbeam.data.columns import Columns, read_bins, stored_bytes
+from hornbeam.data.cuts import MISSING_BIN
+from hornbeam.grow.gain import best_candidate
+from hornbeam.grow.scan import offer_threshold
+from hornbeam.grow.settings import Settings
+from hornbeam.grow.state import Growth
+from hornbeam.runtime import simd
+from hornbeam.runtime.hashing import draw, uniform
+from hornbeam.runtime.jit import helper, task
+from hornbeam.runtime.ordering import count_below
+from hornbeam.runtime.spans import I32, I64, I64x2, aligned, scratch
+from hornbeam.runtime.structs import Address, Struct
+from hornbeam.runtime.team import call_at, run, run_at
+
+# The best split tries each row's bin, at a cost in the square of the rows. A random one tries one.
+_MOST_FOR_BEST, _MOST_FOR_RANDOM = 40, 128
+_SLOTS, _NODES_AT_ONCE = 32, 32
+_TABLE = _MOST_FOR_RANDOM * _SLOTS
+_LAST = 1 << 40  # stands for the missing bin, where that goes right
+_FOR_ORDER = -13
+
+
+class Bench(Struct):
+    """A thread's own memory."""
+
+    order: I64  # the features, rising between uses
+    swapped: I64  # where each drawn one came from
+    table: I64  # (rows * slots): bins
+    values: I64x2  # (lanes, rows): the rows as cells
+    candidates: I64x2  # (lanes, tries * slots): left sides
+    feature: I64  # per slot
+    drawn_bin: I64  # per slot: the last left bin of a random split
+    missing_left: I64  # per slot
+
+
+class SmallNodes(Struct):
+    growth: Growth
+    benches: list[Bench]
+    most_rows: int  # 0 where only purity is checked
+    draws: int  # features per node
+    is_random: bool
+    # What the growth would have run:
+    choose_features: Address
+    search: Address
+    search_state: int
+    close_nodes: Address
+
+
+def precede_search(growth: Growth, settings: Settings, columns: Columns, threads: int) -> Struct:
+    """Put this step before the growth's own choice of features and search."""
+    params, features, lanes = settings.params, len(growth.built), growth.rule.lanes
+    is_plain = params.colsample_bytree * params.colsample_bylevel == 1 and not (
+        columns.is_sparse
+        or columns.cuts.categorical.any()
+        or settings.monotone.any()
+        or settings.groups
+        or params.feature_weights
+    )
+    is_random = settings.criterion.is_random
+    benches = [
+        Bench(
+            order=np.arange(features, dtype=np.int64),
+            swapped=np.zeros(features, np.int64),
+            table=aligned(_TABLE, np.int64),
+            values=aligned((lanes, _MOST_FOR_RANDOM), np.int64),
+            candidates=aligned((lanes, _MOST_FOR_BEST * _SLOTS), np.int64),
+            **{k: aligned(_SLOTS, np.int64) for k in ("feature", "drawn_bin", "missing_left")},
+        )
+        for _ in range(threads)
+    ]
+    state = SmallNodes(
+        growth=growth,
+        benches=benches,
+        most_rows=is_plain * (_MOST_FOR_RANDOM if is_random else _MOST_FOR_BEST),
+        draws=max(1, int(params.colsample_bynode * features * (1 + 2.0**-40))),
+        is_random=is_random,
+        choose_features=vars(growth).get("choose_features", 0),
+        search=growth.search,
+        search_state=growth.search_state,
+        close_nodes=close_nodes.address(),
+    )
+    growth.choose_features, growth.search, growth.search_state = 0, search.address(), state.address
+    return state
+
+
+@task
+def search(state: SmallNodes, item: int, thread: int) -> None:
+    growth, new_nodes = state.growth, state.growth.node_count - state.growth.first_new
+    if not growth.is_second_look:
+        run(growth.team, state.close_nodes, state, -(-new_nodes // _NODES_AT_ONCE))
+    if state.choose_features:
+        run_at(growth.team, state.choose_features, growth.feature_state, new_nodes)
+    call_at(state.search, state.search_state, 0)
+
+
+@task
+def close_nodes(state: SmallNodes, item: int, thread: int) -> None:
+    growth, nodes, shard = state.growth, state.growth.nodes, state.growth.shard
+    first = growth.first_new + item * _NODES_AT_ONCE
+    for node in range(first, min(first + _NODES_AT_ONCE, growth.node_count)):
+        rows = shard.rows[nodes.depth[node] & 1][shard.start[node] : shard.stop[node]]
+        nodes.wanted[node] = nodes.wanted[node] and not _is_pure(growth, rows)
+        if nodes.wanted[node] and len(rows) <= state.most_rows:
+            _split(state, thread, node, rows)
+            nodes.wanted[node] = False
+
+
+@helper
+def _is_pure(growth: Growth, rows: I32) -> bool:
+    for output in range(growth.first_output, growth.first_output + growth.rule.outputs):
+        gradient, hessian = growth.gradient[output], growth.hessian[output]
+        for i in range(1, len(rows)):
+            if gradient[rows[i]] != gradient[rows[0]] or hessian[rows[i]] != hessian[rows[0]]:
+                return False
+    return True
+
+
+@helper
+def _split(state: SmallNodes, thread: int, node: int, rows: I32) -> None:
+    """Draw features without replacement, and go on drawing until one of them varies."""
+    growth, bench, width = state.growth, state.benches[thread], state.growth.lanes_at_a_time
+    for lane in range(growth.rule.lanes):
+        packed = growth.shard.packed[lane // width][lane & (width - 1) :]
+        for i in range(len(rows)):
+            bench.values[lane, i] = packed[rows[i] * width]
+    order, key = bench.order, draw(growth.nodes.key[node], _FOR_ORDER)
+    draws = 1 if len(rows) == 2 else state.draws  # two rows can be parted in only one way
+    drawn, slots, has_varied = 0, 0, False
+    while drawn < len(order) and (drawn < draws or not has_varied):
+        other = drawn + ((draw(key, drawn) & 0x7FFFFFFF) * (len(order) - drawn) >> 31)
+        order[drawn], order[other], bench.swapped[drawn] = order[other], order[drawn], other
+        slots = _lay_out(state, bench, node, order[drawn], rows, slots)
+        drawn, has_varied = drawn + 1, has_varied or slots > 0
+        if slots > _SLOTS - 2:
+            _offer_best(state, thread, node, len(rows), slots)
+            slots = 0
+    if slots:
+        _offer_best(state, thread, node, len(rows), slots)
+    for place in range(drawn):
+        order[place], order[bench.swapped[place]] = place, bench.swapped[place]
+
+
+@helper(inline=True)
+def _lay_out(state: SmallNodes, bench: Bench, node: int, feature: int, rows: I32, slot: int) -> int:
+    """Put a feature's bins in none, one or two slots from `slot` on. Returns the next free one."""
+    columns, table = state.growth.shard.page.columns, bench.table[slot:]
+    lowest, highest = _LAST, 0
+    if columns.size[feature] == 1:
+        stored = stored_bytes(columns, feature)
+        for i in range(len(rows)):
+            table[i * _SLOTS] = bin_ = np.int64(stored[rows[i]])
+            lowest, highest = min(lowest, bin_), max(highest, bin_)
+    else:
+        bins = scratch(_MOST_FOR_RANDOM, np.int32)
+        read_bins(columns, feature, rows, bins)
+        for i in range(len(rows)):
+            table[i * _SLOTS] = bin_ = np.int64(bins[i])
+            lowest, highest = min(lowest, bin_), max(highest, bin_)
+    if lowest == highest:
+        return slot
+    has_missing, drawn_bin = lowest == MISSING_BIN, MISSING_BIN
+    if has_missing:
+        lowest = _LAST
+        for i in range(len(rows)):
+            table[i * _SLOTS + 1] = table[i * _SLOTS] or _LAST
+            lowest = min(lowest, table[i * _SLOTS + 1])
+    if state.is_random and lowest < highest:
+        begins = columns.cuts.values[columns.cuts.start[feature] :]
+        luck = uniform(state.growth.nodes.key[node], feature)
+        value = begins[lowest] * (1 - luck) + begins[highest] * luck
+        drawn_bin = lowest + count_below(begins[lowest + 1 : highest], value)
+    for own in range(slot, slot + 1 + has_missing):
+        bench.feature[own], bench.drawn_bin[own] = feature, drawn_bin
+        bench.missing_left[own] = has_missing and own == slot
+    return slot + 1 + has_missing
+
+
+@helper
+def _offer_best(state: SmallNodes, thread: int, node: int, rows: int, slots: int) -> None:
+    growth, bench, desk = state.growth, state.benches[thread], state.growth.desks[thread]
+    table, padded = bench.table, (slots + 7) & -8
+    tries, last_bins = (1, bench.drawn_bin) if state.is_random else (rows, table)
+    for lane in range(growth.rule.lanes):
+        values, candidates = bench.values[lane], bench.candidates[lane]
+        for at in range(0, padded, 8):
+            is_used = simd.lane_numbers(np.int64, 8) < slots - at
+            for try_ in range(tries):
+                last_bin = simd.select(is_used, simd.load(last_bins, try_ * _SLOTS + at, 8), -1)
+                left = simd.splat(np.int64(0), 8)
+                for i in range(rows):
+                    goes_left = simd.load(table, i * _SLOTS + at, 8) <= last_bin
+                    left = simd.select(goes_left, left + values[i], left)
+                simd.store(candidates, try_ * padded + at, left)
+    gain, place = best_candidate(
+        growth.rule, growth.nodes, node, bench.candidates, 0, tries * padded, desk.nothing, 0, False
+    )
+    if not gain > growth.nodes.gain[node]:  # a tie goes to the earlier draw
+        return
+    slot = place % padded
+    feature, bin_ = bench.feature[slot], last_bins[place // padded * _SLOTS + slot]
+    following = _LAST
+    for i in range(rows):
+        other = table[i * _SLOTS + slot]
+        following = min(following, simd.select(other > bin_, other, _LAST))
+    if growth.is_centred and not state.is_random and bin_ and following < _LAST:
+        bin_ = (bin_ + following - 1) >> 1
+    for lane in range(growth.rule.lanes):
+        desk.sums[0, lane] = bench.candidates[lane, place]
+    above = growth.cuts.start[feature] + bin_ + 1
+    threshold = growth.cuts.values[above] if following < _LAST else np.nan
+    offer_threshold(
+        growth, desk, node, feature, gain, bin_, threshold, bench.missing_left[slot] > 0
+    )
