@@ -170,3 +170,34 @@ def test_the_scale_of_the_weights_does_not_matter(kind):
     weight = np.arange(100) % 3
     fits = (numbers(small(kind).fit(X, y, weight * scale), new) for scale in (2.0**-70, 2.0**70))
     assert_allclose(*fits, atol=1e-6)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("kind", [ensemble.RandomForestClassifier, ensemble.AdaBoostClassifier])
+def test_exports_and_the_command_line_give_the_same_labels(kind, classes, tmp_path):
+    import onnxruntime
+    import pandas as pd
+
+    from hornbeam.cli import main
+
+    X, codes, new = tie_free(classes)
+    model = kind(n_estimators=5, random_state=0)
+    labels = model.fit(X, np.array(["a", "b", "c"])[codes]).predict(new)
+    for name in ("model.onnx", "model.json", "model.hornbeam"):
+        model.save_model(tmp_path / name)
+    assert_array_equal(ensemble.load(tmp_path / "model.json").predict(new), labels)
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    given = session.get_inputs()[0]
+    inputs = {given.name: new.astype(np.float32 if "float" in given.type else np.float64)}
+    assert_array_equal(session.run(["label"], inputs)[0], labels)
+    pd.DataFrame(new).add_prefix("f").to_csv(tmp_path / "new.csv", index=False)
+    files = [str(tmp_path / name) for name in ("model.hornbeam", "new.csv", "out.csv")]
+    assert not main(["predict", *files[:2], "-o", files[2]])
+    assert_array_equal(pd.read_csv(files[2])["prediction"], labels)
+
+
+@pytest.mark.parametrize("kind", [ensemble.ExtraTreesRegressor, ensemble.GradientBoostingRegressor])
+def test_shap_values_add_up_to_the_prediction(kind):
+    model, frame, _ = fitted(kind)
+    parts = model.get_booster().predict(frame, pred_contribs=True)
+    assert_allclose(parts.sum(axis=1), model.predict(frame), atol=1e-4)

@@ -84,7 +84,8 @@ class Grower:
         self._page = next(blocks.pages())
         self._rows = workspace.row_buffers(blocks.rows, state.allocate)
         # Parting ahead of turn can make twice the nodes that the tree keeps.
-        self._capacity = min(4 * settings.max_leaves + 2, _FIRST_CAPACITY)
+        most = _FIRST_CAPACITY * (64 if settings.criterion.is_deep else 1)
+        self._capacity = min(4 * settings.max_leaves + 2, most)
         is_exact = settings.params.tree_method == "exact"
         self._sorted = exact.sort_entries(self._page.columns, state.weight) if is_exact else None
         self._spaces: dict[bool, _Workspace] = {}

@@ -17,7 +17,6 @@ from hornbeam.grow.state import Growth
 from hornbeam.runtime import simd
 from hornbeam.runtime.hashing import draw, uniform
 from hornbeam.runtime.jit import helper, task
-from hornbeam.runtime.ordering import count_below
 from hornbeam.runtime.spans import I32, I64, I64x2, aligned, scratch
 from hornbeam.runtime.structs import Address, Struct
 from hornbeam.runtime.team import call_at, run, run_at
@@ -28,6 +27,7 @@ _SLOTS, _NODES_AT_ONCE = 32, 32
 _TABLE = _MOST_FOR_RANDOM * _SLOTS
 _LAST = 1 << 40  # stands for the missing bin, where that goes right
 _FOR_ORDER = -13
+_PER_SLOT = ("feature", "lowest", "highest", "drawn_bin", "missing_left")
 
 
 class Bench(Struct):
@@ -38,9 +38,12 @@ class Bench(Struct):
     table: I64  # (rows * slots): bins
     values: I64x2  # (lanes, rows): the rows as cells
     candidates: I64x2  # (lanes, tries * slots): left sides
-    feature: I64  # per slot
-    drawn_bin: I64  # per slot: the last left bin of a random split
-    missing_left: I64  # per slot
+    # Per slot:
+    feature: I64
+    lowest: I64  # bin that is present
+    highest: I64
+    drawn_bin: I64  # the last left bin of a random split
+    missing_left: I64
 
 
 class SmallNodes(Struct):
@@ -74,7 +77,7 @@ def precede_search(growth: Growth, settings: Settings, columns: Columns, threads
             table=aligned(_TABLE, np.int64),
             values=aligned((lanes, _MOST_FOR_RANDOM), np.int64),
             candidates=aligned((lanes, _MOST_FOR_BEST * _SLOTS), np.int64),
-            **{k: aligned(_SLOTS, np.int64) for k in ("feature", "drawn_bin", "missing_left")},
+            **{k: aligned(_SLOTS, np.int64) for k in _PER_SLOT},
         )
         for _ in range(threads)
     ]
@@ -139,7 +142,7 @@ def _split(state: SmallNodes, thread: int, node: int, rows: I32) -> None:
     while drawn < len(order) and (drawn < draws or not has_varied):
         other = drawn + ((draw(key, drawn) & 0x7FFFFFFF) * (len(order) - drawn) >> 31)
         order[drawn], order[other], bench.swapped[drawn] = order[other], order[drawn], other
-        slots = _lay_out(state, bench, node, order[drawn], rows, slots)
+        slots = _lay_out(state, bench, order[drawn], rows, slots)
         drawn, has_varied = drawn + 1, has_varied or slots > 0
         if slots > _SLOTS - 2:
             _offer_best(state, thread, node, len(rows), slots)
@@ -151,7 +154,7 @@ def _split(state: SmallNodes, thread: int, node: int, rows: I32) -> None:
 
 
 @helper(inline=True)
-def _lay_out(state: SmallNodes, bench: Bench, node: int, feature: int, rows: I32, slot: int) -> int:
+def _lay_out(state: SmallNodes, bench: Bench, feature: int, rows: I32, slot: int) -> int:
     """Put a feature's bins in none, one or two slots from `slot` on. Returns the next free one."""
     columns, table = state.growth.shard.page.columns, bench.table[slot:]
     lowest, highest = _LAST, 0
@@ -168,21 +171,38 @@ def _lay_out(state: SmallNodes, bench: Bench, node: int, feature: int, rows: I32
             lowest, highest = min(lowest, bin_), max(highest, bin_)
     if lowest == highest:
         return slot
-    has_missing, drawn_bin = lowest == MISSING_BIN, MISSING_BIN
+    has_missing = lowest == MISSING_BIN
     if has_missing:
         lowest = _LAST
         for i in range(len(rows)):
             table[i * _SLOTS + 1] = table[i * _SLOTS] or _LAST
             lowest = min(lowest, table[i * _SLOTS + 1])
-    if state.is_random and lowest < highest:
-        begins = columns.cuts.values[columns.cuts.start[feature] :]
-        luck = uniform(state.growth.nodes.key[node], feature)
-        value = begins[lowest] * (1 - luck) + begins[highest] * luck
-        drawn_bin = lowest + count_below(begins[lowest + 1 : highest], value)
     for own in range(slot, slot + 1 + has_missing):
-        bench.feature[own], bench.drawn_bin[own] = feature, drawn_bin
+        bench.feature[own], bench.lowest[own], bench.highest[own] = feature, lowest, highest
         bench.missing_left[own] = has_missing and own == slot
     return slot + 1 + has_missing
+
+
+@helper
+def _draw_bins(growth: Growth, bench: Bench, node: int, slots: int) -> None:
+    """As `scan_at_random` draws them, by binary searches in lockstep."""
+    places, begins = scratch(16, np.int64), growth.cuts.values
+    for at in range(0, slots, 16):  # slots past the last hold what is left of an earlier node
+        first = simd.gather(growth.cuts.start, bench.feature, at, 16)
+        low = first + simd.load(bench.lowest, at, 16)
+        high = first + simd.load(bench.highest, at, 16)
+        luck = uniform(growth.nodes.key[node], simd.load(bench.feature, at, 16))
+        simd.store(places, 0, low)
+        value = simd.gather(begins, places, 0, 16) * (1 - luck)
+        simd.store(places, 0, high)
+        value += simd.gather(begins, places, 0, 16) * luck
+        has_range = low < high  # with one value present, that can only be set against the missing
+        while simd.mask_bits(high - low > 1):
+            middle = (low + high) >> 1
+            simd.store(places, 0, middle)
+            is_below = simd.gather(begins, places, 0, 16) < value
+            low, high = simd.select(is_below, middle, low), simd.select(is_below, high, middle)
+        simd.store(bench.drawn_bin, at, simd.select(has_range, low - first, MISSING_BIN))
 
 
 @helper
@@ -190,6 +210,8 @@ def _offer_best(state: SmallNodes, thread: int, node: int, rows: int, slots: int
     growth, bench, desk = state.growth, state.benches[thread], state.growth.desks[thread]
     table, padded = bench.table, (slots + 7) & -8
     tries, last_bins = (1, bench.drawn_bin) if state.is_random else (rows, table)
+    if state.is_random:
+        _draw_bins(growth, bench, node, slots)
     for lane in range(growth.rule.lanes):
         values, candidates = bench.values[lane], bench.candidates[lane]
         for at in range(0, padded, 8):
