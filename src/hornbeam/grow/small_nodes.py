@@ -6,6 +6,8 @@ drawn feature that varies there, and a second, with the missing bin last, if it 
 one pass over the rows adds up a candidate's left side for eight slots at once.
 """
 
+from typing import Any
+
 import numpy as np
 
 from hornbeam.data.columns import Columns, read_bins, stored_bytes
@@ -157,7 +159,8 @@ def _split(state: SmallNodes, thread: int, node: int, rows: I32) -> None:
 def _lay_out(state: SmallNodes, bench: Bench, feature: int, rows: I32, slot: int) -> int:
     """Put a feature's bins in none, one or two slots from `slot` on. Returns the next free one."""
     columns, table = state.growth.shard.page.columns, bench.table[slot:]
-    lowest, highest = _LAST, 0
+    lowest: Any = _LAST
+    highest: Any = 0
     if columns.size[feature] == 1:
         stored = stored_bytes(columns, feature)
         for i in range(len(rows)):
