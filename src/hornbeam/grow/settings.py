@@ -62,7 +62,7 @@ class Criterion:
     # For vector leaves whose gradients are minus the one-hot labels, and whose hessians are 1.
     is_entropy: bool = False
     is_random: bool = False  # one drawn threshold per feature; not for the exact method
-    least_gain: float = _LEAST_GAIN
+    least_gain: float | None = None  # by default, next to nothing on the labels' scale
     least_rows_to_split: int = 0
     draws_again: bool = False  # try all features where none that was drawn for a node can split it
     is_centred: bool = False  # of the cuts that part a node's rows alike, take the middle one
@@ -127,6 +127,9 @@ def resolve(
             f"feature_weights has {len(params.feature_weights)} values for {schema.width} features"
         )
     max_step = default_max_step if params.max_delta_step is None else params.max_delta_step
+    least_gain = criterion.least_gain
+    if least_gain is None:
+        least_gain = _LEAST_GAIN * min(1.0, label_range) ** 2
     return Settings(
         params,
         criterion,
@@ -134,7 +137,7 @@ def resolve(
         weights,
         weights.typical * hessian_unit,
         max_step or np.inf,
-        max(criterion.least_gain * weights.typical * min(1.0, label_range) ** 2, 1e-300),
+        max(least_gain * weights.typical, 1e-300),
         directions_of(params, schema),
         groups_of(params, schema),
     )
