@@ -207,8 +207,9 @@ def _walk_tails(
                 value = _kept_value(block, offsets[index] + (cell >> 1) * STRIP, values_kept)
             value = simd.select((value != value) & (cell & 1 != 0), np.inf, value)
             child = step(packed, places[index], value, has_sets)
-            places[index], moving[kept] = child, index
-            kept += cell_of(packed, child, 0) != 0
+            places[index], moving[kept] = simd.select(cell != 0, child, places[index]), index
+            simd.prefetch(packed.floats, child)  # so a leaf is noticed only at its next turn
+            kept += cell != 0
         remaining = kept
 
 
