@@ -139,6 +139,19 @@ def test_groups_keep_the_model_from_learning_their_noise():
     assert told.predict(X).std() < 0.5 * blind.predict(X).std()
 
 
+@pytest.mark.parametrize("settings", [{}, {"callbacks": [hb.callback.TrainingCallback()]}])
+def test_target_statistics_do_not_leak_labels_within_a_group(settings):
+    X, y = noisy(1400)
+    X = pd.DataFrame(X).add_prefix("x").assign(zip=(np.arange(1400) % 300).astype(str))
+    visits = np.arange(2400) // 6
+    with_zip, without = (
+        hb.HornbeamRegressor(**settings).fit(table.iloc[visits], y[visits], groups=visits)
+        for table in (X, X.drop(columns="zip"))
+    )
+    alone = error(without, X.drop(columns="zip")[400:], y[400:])
+    assert error(with_zip, X[400:], y[400:]) < 1.1 * alone
+
+
 def test_time_order_measures_errors_on_the_future():
     days = pd.Series(pd.date_range("2020-01-01", periods=400)).sample(frac=1, random_state=0)
     y = np.random.default_rng(0).normal(size=400) * np.where(days.index >= 320, 10, 1)

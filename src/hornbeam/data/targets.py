@@ -28,6 +28,8 @@ class Targets:
     query: NDArray[np.int64] | None = None  # (rows,) codes 0..Q-1, in any row order
     lower_bound: NDArray[np.float64] | None = None  # (rows,), for interval censoring
     upper_bound: NDArray[np.float64] | None = None
+    # (rows,) codes. Target statistics keep the labels of a cluster's rows from each other.
+    cluster: NDArray[np.int64] | None = None
 
     def take(self, rows: NDArray[np.integer[Any]]) -> "Targets":
         arrays = {

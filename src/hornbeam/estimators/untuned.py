@@ -84,6 +84,7 @@ class SelfTuning(XGBModel):
             _codes(groups, "groups", dtrain.num_row()),
             _codes(time_order, "time_order", dtrain.num_row()),
         )
+        dtrain = _with_clusters(dtrain, wishes)
         if evals or start is not None or self.callbacks or self._has_functions():
             model = self._train_once(wishes, dtrain, evals, start, clock, verbose)
         else:
@@ -168,6 +169,17 @@ def _codes(values: Any, name: str, rows: int) -> Rows | None:
     codes = rank_values(values, name)[1]
     check_length(len(codes), rows, name)
     return codes
+
+
+def _with_clusters(dtrain: DMatrix, wishes: Wishes) -> DMatrix:
+    """Tell target statistics of the groups, unless the latest rows are of groups seen before."""
+    groups = wishes.groups
+    if groups is None or not dtrain.dataset().is_whole:
+        return dtrain
+    folds = [] if wishes.times is None else folds_for(dtrain.dataset(), wishes)
+    if any(np.isin(groups[held], groups[kept]).any() for kept, held in folds):
+        return dtrain
+    return dtrain.with_targets(dataclasses.replace(dtrain.targets, cluster=groups), dtrain.classes)
 
 
 class HornbeamClassifier(SelfTuning, XGBClassifier):

@@ -18,7 +18,7 @@ from hornbeam.params import Params
 from hornbeam.predict.deriving import Deriver, beside
 from hornbeam.runtime.collective import Collective
 from hornbeam.runtime.hashing import key_of
-from hornbeam.runtime.spans import F64, I32, F32x2, F64x2
+from hornbeam.runtime.spans import F64, I32, I64, F32x2, F64x2
 from hornbeam.runtime.team import Team, hire, thread_count
 from hornbeam.training.dataset import Dataset
 from hornbeam.training.derived.ordered import MOST_CATEGORIES_KEPT, Group, Shuffled, marks_of
@@ -144,6 +144,11 @@ def _weights(targets: Targets) -> F64:
     return np.ones(targets.rows) if targets.weight is None else targets.weight
 
 
+def _clusters(data: Dataset) -> I64 | None:
+    """A new row comes from a new cluster or query, so no row may see the labels of its own."""
+    return data.targets.query if data.targets.cluster is None else data.targets.cluster
+
+
 def _has_classes(params: Params) -> bool:
     return params.objective.startswith("multi:") or params.num_class > 1
 
@@ -177,9 +182,7 @@ def _begin(
     singles, paired, dates = _sources(params, schema)
     targets = _choose_targets(params, data.targets)
     label, seed = _labels(params, data.targets, targets), key_of(params.seed, _FOR_ORDER)
-    shuffled = Shuffled.of(
-        table, schema, paired or singles, label, weight, seed, data.targets.query
-    )
+    shuffled = Shuffled.of(table, schema, paired or singles, label, weight, seed, _clusters(data))
     groups: list[Group] = [(column,) for column in singles]
     if paired and len(targets):
         sets = list(map(set, groups_of(params, schema)))
@@ -226,7 +229,7 @@ def _go_on(params: Params, data: Dataset, table: DenseTable, derived: Derived, t
         columns = sorted({column for group in groups for column in group})
         label = _labels(params, data.targets, derived.targets)
         seed = key_of(params.seed, _FOR_ORDER)
-        shuffled = Shuffled.of(table, data.schema, columns, label, weight, seed, data.targets.query)
+        shuffled = Shuffled.of(table, data.schema, columns, label, weight, seed, _clusters(data))
         _place(shuffled.tally(groups, team)[1], shuffled, values)
     return values
 
