@@ -88,3 +88,10 @@ def test_columns_of_parquet_files_which_dask_partitions_differently(client, tmp_
     np.testing.assert_array_equal(model.predict(held).compute(), expected.predict(frame))
     model.fit(held, lazy["y"], base_margin=X[:, 0])
     assert_same_model(model, expected)
+
+
+def test_a_regressor_does_not_go_on_from_a_classifier(client):
+    X = np.arange(40.0).reshape(-1, 1)
+    earlier = hb.XGBClassifier(n_estimators=1).fit(X, X[:, 0] > 9)
+    with pytest.raises(ValueError, match="classifier"):
+        hd.DaskXGBRegressor().fit(da.from_array(X), X[:, 0] / 40, xgb_model=earlier)

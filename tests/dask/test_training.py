@@ -155,3 +155,16 @@ def test_bad_input_is_refused(client):
         hd.train(client, {"max_dept": 3}, hd.DaskDMatrix(client, X, y))
     with pytest.raises(hb.ParameterError, match="use 'hist'"):
         hd.train(client, {"tree_method": "approx"}, hd.DaskDMatrix(client, X, y))
+
+
+def test_arrays_are_matched_by_their_feature_names(client):
+    X, y = mixed_data(600)
+    names = [f"x{at}" for at in range(X.shape[1])]
+    first, second = (
+        hd.DaskDMatrix(client, da.from_array(X[:, order]), y, feature_names=names[order])
+        for order in (slice(None), slice(None, None, -1))
+    )
+    output = hd.train(client, {}, first, 2, evals=[(first, "first"), (second, "second")], **QUIET)
+    assert output["history"]["first"] == output["history"]["second"]
+    predicted = hd.predict(client, output, second).compute()
+    assert np.array_equal(predicted, output["booster"].predict(X))

@@ -219,3 +219,29 @@ def test_misuse_is_named():
     for use in (matrix.get_data, lambda: matrix.slice([0]), lambda: hb.cv({}, matrix)):
         with pytest.raises(hb.DataError, match="made from batches"):
             use()
+
+
+@pytest.mark.parametrize("params", [{"linear_leaves": 1}, {"calendar_parts": True}])
+def test_models_that_look_within_a_bin_get_the_rows_themselves(params):
+    days = np.arange(900)
+    frame = pd.DataFrame({"x": np.sin(days), "when": days.astype("M8[D]").astype("M8[s]")})
+    y = frame["x"] * 3 + days % 7
+    whole = hb.QuantileDMatrix(frame, y, max_bin=8)
+    model = hb.train(params, whole, 3)
+    paged = on_disk(split([0, 400, 900], data=frame, label=y), ref=whole)
+    assert np.array_equal(model.predict(paged), model.predict(frame))
+
+
+def test_arrays_are_matched_by_their_feature_names():
+    X, y = mixed_data(900, levels=50)
+    names = [f"x{at}" for at in range(X.shape[1])]
+    expected = hb.train({}, hb.DMatrix(X, y, feature_names=names), 3)
+    batches = split([0, 400, 900], data=X, label=y)
+    batches.batches[0]["feature_names"] = names
+    batches.batches[1] |= {"data": X[400:, ::-1], "feature_names": names[::-1]}
+    paged = on_disk(batches)
+    assert_same_model(hb.train({}, paged, 3), expected)
+    batches.batches.reverse()
+    for ref in (None, paged):
+        predicted = expected.predict(on_disk(batches, ref=ref))
+        assert np.array_equal(np.roll(predicted, 400), expected.predict(X))

@@ -50,7 +50,7 @@ class _OnDask(XGBModel):
 
     def _read_training(self, sample: Sample, earlier: Model | None) -> DMatrix:
         if earlier is not None:
-            return self._read(sample, earlier.schema, self._classes_of(earlier))
+            return super()._read_training(sample, earlier)
         spread = self._spread(sample)
         schema = spread.schema_for(self._given_params(None, None).max_bin)
         return self._stand_in(spread, schema, None)

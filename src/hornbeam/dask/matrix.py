@@ -65,6 +65,7 @@ class DaskDMatrix:
         self.cache = (external_memory, memory_budget, compress) if external_memory else None
         per_row = {"label": label, "weight": weight, "base_margin": base_margin, "qid": qid}
         per_row |= {"label_lower_bound": label_lower_bound, "label_upper_bound": label_upper_bound}
+        self.feature_names = feature_names
         shared = {"feature_names": feature_names, "feature_types": feature_types}
         self.parts = make_parts(self.client, data, per_row, shared)
         counts = beside_first(self.client, _rows, [(part,) for part in self.parts])

@@ -20,8 +20,9 @@ from hornbeam.dask.partitions import (
     known_lengths,
 )
 from hornbeam.dask.watching import client_or_default
+from hornbeam.data.ingest import conform
 from hornbeam.data.table import DenseTable
-from hornbeam.data.targets import Targets
+from hornbeam.data.targets import Targets, make_targets
 from hornbeam.native.booster import Booster
 from hornbeam.native.matrix import DMatrix
 
@@ -62,8 +63,9 @@ def predict(
     client_or_default(client)
     booster = _booster_of(model)
     if not isinstance(data, DaskDMatrix):
-        return over_partitions(functools.partial(_predict, missing, options), booster, data, None)
-    function = functools.partial(_predict, data.reading.missing, options)
+        function = functools.partial(_predict, missing, None, options)
+        return over_partitions(function, booster, data, None)
+    function = functools.partial(_predict, data.reading.missing, data.feature_names, options)
     if data.as_given:
         return over_partitions(function, booster, *data.as_given, most_frame_axes=0)
     shared, sample = dask.delayed(booster), _sample(function, booster)
@@ -133,14 +135,20 @@ def _sample(function: Predict, model: Any) -> NDArray[Any]:
 
 
 def _predict(
-    missing: float, options: Mapping[str, Any], booster: Booster, table: Any, margin: Any
+    missing: float,
+    names: Any,
+    options: Mapping[str, Any],
+    booster: Booster,
+    table: Any,
+    margin: Any,
 ) -> NDArray[Any]:
-    if not isinstance(table, DMatrix) and (margin is not None or missing == missing):
-        asked = booster.serving().request(
-            table, None, margin, options["validate_features"], missing
+    is_as_given = margin is None and names is None and missing != missing
+    if not isinstance(table, DMatrix) and not is_as_given:
+        schema, validates = booster.serving().model.schema, options["validate_features"]
+        read = conform(
+            table, schema, missing=missing, validate_features=validates, feature_names=names
         )
-        targets = Targets(asked.table.rows, base_margin=asked.base_margin)
-        table = DMatrix.from_parts(booster.serving().model.schema, asked.table, targets)
+        table = DMatrix.from_parts(schema, read, make_targets(read.rows, base_margin=margin))
     return booster.predict(table, **options)
 
 

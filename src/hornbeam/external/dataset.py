@@ -94,11 +94,15 @@ class PagedDataset(Dataset):
         self._binned.blocks, self._binned.has_pages = kept, with_pages
         return kept
 
+    def tables(self) -> Iterator[Table]:
+        """The rows in order, read again."""
+        return (table for _, table in self._read())
+
     def tables_for(self, forest: Forest) -> Iterator[Table]:
         """The rows in order, or stand-ins for them that take the same paths through the trees."""
         kept = self._binned.blocks
-        if kept is None or not _splits_at(forest, kept.cuts):
-            return (table for _, table in self._read())
+        if kept is None or forest.slopes.size or not _splits_at(forest, kept.cuts):
+            return self.tables()
         return (table for columns in kept.columns() for table in _stand_ins(columns))
 
     def add_forest(self, forest: Forest, margin: F64x2, team: Team) -> None:

@@ -68,7 +68,8 @@ class BinnedMatrix(QuantileDMatrix):
     def parts(self, model: Model) -> Iterator[DMatrix]:
         dataset, first = self.dataset_in(model.schema, self.targets, None), 0
         assert isinstance(dataset, PagedDataset)
-        for table in dataset.tables_for(model.forest):
+        is_plain = model.derived is None  # or else the trees' features are not these columns
+        for table in dataset.tables_for(model.forest) if is_plain else dataset.tables():
             margin, rows = self.targets.base_margin, slice(first, first + table.rows)
             margin = None if margin is None else np.ascontiguousarray(margin[:, rows])
             yield DMatrix.from_parts(model.schema, table, Targets(table.rows, base_margin=margin))

@@ -4,7 +4,6 @@ import itertools
 from collections.abc import Iterator
 
 from hornbeam.data.cuts import Cuts
-from hornbeam.data.ingest import conform
 from hornbeam.data.schema import Schema
 from hornbeam.errors import DataError
 from hornbeam.external.batches import Batch, DataIter, batches_of
@@ -60,7 +59,7 @@ class Stream:
                 raise _changed(f"batch {number} had other values")
             if not reads_alike(read.schema, schema):
                 with naming(f"batch {number}"):
-                    table = conform(batch.data, schema, missing=self.reading.missing)
+                    table = Reading(self.reading.missing, schema).features(batch)[1]
                 read = read._replace(schema=schema, table=table)
             yield batch, read
 

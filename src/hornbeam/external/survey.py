@@ -37,9 +37,9 @@ class Reading:
     has_classes: bool = False  # labels are classes even if they are numbers
 
     def features(self, batch: Batch) -> tuple[Schema, Table]:
-        if self.schema is not None:
-            return self.schema, conform(batch.data, self.schema, missing=self.missing)
-        names, types = batch.feature_names, batch.feature_types
+        names, types, schema = batch.feature_names, batch.feature_types, self.schema
+        if schema is not None:
+            return schema, conform(batch.data, schema, missing=self.missing, feature_names=names)
         return infer(batch.data, missing=self.missing, feature_names=names, feature_types=types)
 
     def classes(self, label: Any) -> Classes | None:

@@ -52,18 +52,28 @@ def infer(
 
 
 def conform(
-    data: Any, schema: Schema, *, missing: float | None = None, validate_features: bool = True
+    data: Any,
+    schema: Schema,
+    *,
+    missing: float | None = None,
+    validate_features: bool = True,
+    feature_names: Sequence[Any] | None = None,
 ) -> Table:
     """Read input as a model's schema says. A `missing` other than NaN replaces the schema's."""
-    return read_source(open_source(data), schema, missing, validate_features)
+    return read_source(open_source(data), schema, missing, validate_features, feature_names)
 
 
 def read_source(
-    source: Frame | Sparse, schema: Schema, missing: float | None, validate_features: bool
+    source: Frame | Sparse,
+    schema: Schema,
+    missing: float | None,
+    validate_features: bool,
+    feature_names: Sequence[Any] | None = None,
 ) -> Table:
     marker = check_marker(missing)
     marker = marker if marker == marker else schema.missing
-    places = find_places(source.names, source.width, schema, validate_features)
+    names = source.names if feature_names is None else _names(source, feature_names)
+    places = find_places(names, source.width, schema, validate_features)
     if isinstance(source, Sparse):
         return encode_sparse(canonical_rows(source.matrix, places), schema, marker)
     if source.numbers is not None and schema.is_plain and isinstance(places, range):
