@@ -67,7 +67,9 @@ def holders(client: Any, futures: Sequence[Any]) -> dict[Any, Sequence[str]]:
     """The workers that hold each result, once those that were lost have been computed again."""
     while True:
         settle(client, futures)
-        found: dict[Any, Sequence[str]] = client.who_has(futures)
+        found: dict[Any, Sequence[str]] = {}
+        with contextlib.suppress(distributed.client.FuturesCancelledError):  # `settle` says why
+            found = client.who_has(futures)
         if all(found.get(future.key) for future in futures):
             return found
         time.sleep(TICK)  # the scheduler's word of a loss is still on its way
