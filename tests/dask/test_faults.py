@@ -9,6 +9,7 @@ import pytest
 
 import hornbeam as hb
 from hornbeam import dask as hd
+from hornbeam.dask import watching
 from tests.support.clusters import placed
 from tests.support.fitting import mixed_data
 from tests.support.pieces import assert_same_model
@@ -60,6 +61,21 @@ def test_a_silent_worker_ends_the_fit(client):
     with pytest.raises(hd.ClusterError, match="has been silent for 1 seconds"):
         trouble = on_one_worker(1, 1, lambda: time.sleep(3))
         hd.train(client, {}, matrix, 5, callbacks=[trouble], timeout=1)
+
+
+def test_a_paused_worker_is_named(client, monkeypatch):
+    def set_status(name, dask_worker):
+        dask_worker.status = type(dask_worker.status)[name]
+
+    matrix = matrix_of(client)
+    paused = client.who_has(matrix.parts)[matrix.parts[0].key]
+    monkeypatch.setattr(watching, "_LONGEST_PAUSE", 0.5)
+    client.run(set_status, "paused", workers=paused)
+    try:
+        with pytest.raises(hd.ClusterError, match=f"paused the worker at {paused[0]}"):
+            hd.train(client, {}, matrix, 1)
+    finally:
+        client.run(set_status, "running", workers=paused)
 
 
 @pytest.mark.parametrize("rank", [0, 2])

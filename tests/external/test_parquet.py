@@ -29,7 +29,7 @@ def frame():
 @pytest.mark.parametrize("path", ["all.parquet", "parts", "parts/part.*.parquet"])
 def test_files_give_the_model_of_the_frame(frame, path, tmp_path, monkeypatch):
     monkeypatch.setattr(parquet, "_CELLS_PER_BATCH", 1)
-    frame.to_parquet(tmp_path / "all.parquet")
+    frame.rename_axis("id").to_parquet(tmp_path / "all.parquet")
     (tmp_path / "parts").mkdir()
     (tmp_path / "parts" / "_SUCCESS").touch()
     for number in range(12):
@@ -61,6 +61,7 @@ def test_faults_are_named(frame, tmp_path):
             tmp_path / f"in-{unit}.parquet"
         )
     for name, label, message in [
+        ("[gn]*.parquet", None, "only some of the files have the columns"),
         ("in-*.parquet", None, "differ in the unit of the durations in 'wait'"),
         ("good.parquet", "prize", "no column 'prize'; did you mean 'price'"),
         ("good.parquet", "count", "label must be finite"),

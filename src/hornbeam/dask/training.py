@@ -20,6 +20,7 @@ from hornbeam.dask.share import Held, Outline
 from hornbeam.dask.watching import (
     BrokenRingError,
     ClusterError,
+    check_pauses,
     client_or_default,
     holders,
     pause_for,
@@ -186,6 +187,12 @@ def _run_on(client: Any, function: Any, arguments: Mapping[str, tuple[Any, ...]]
         for address, given in arguments.items()
     }
     try:
+        pauses: dict[str, float] = {}
+        while function is accept_links and not all(each.done() for each in futures.values()):
+            pause_for(list(futures.values()))  # a fit that has begun goes on in a paused worker
+            check_pauses(client, futures.keys(), pauses)
+            if futures.keys() - client.nthreads().keys():
+                break
         _watch(client, futures)
         while True:
             with contextlib.suppress(TimeoutError):

@@ -3,7 +3,7 @@
 import contextlib
 import time
 import uuid
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import distributed
@@ -12,6 +12,7 @@ from hornbeam.errors import ParameterError
 
 TICK = 0.2  # seconds between looks at the cluster
 _WITHOUT_WORKERS = 60.0  # seconds in which a nanny or a cluster manager may bring one back
+_LONGEST_PAUSE = 60.0  # seconds in which a paused worker may spill enough to go on
 
 
 class ClusterError(RuntimeError):
@@ -37,9 +38,24 @@ def pause_for(futures: Sequence[Any]) -> None:
         distributed.wait([future for future in futures if not future.done()], TICK)
 
 
+def check_pauses(client: Any, needed: Collection[str] | None, since: dict[str, float]) -> None:
+    """A worker that Dask has paused starts no task. `since` is kept between calls; with no workers
+    `needed`, any one will do."""
+    workers, now = client.scheduler_info(n_workers=-1)["workers"], time.monotonic()
+    for address, worker in workers.items():
+        since[address] = since.get(address, now) if worker["status"] == "paused" else now
+    stuck = [address for address in workers if now - since[address] > _LONGEST_PAUSE]
+    for address in stuck:
+        if len(stuck) == len(workers) if needed is None else address in needed:
+            raise ClusterError(
+                f"Dask has paused the worker at {address} for lack of memory, and it has started "
+                f"no task in {_LONGEST_PAUSE:g} seconds: raise its memory_limit, or add workers"
+            )
+
+
 def settle(client: Any, futures: Sequence[Any]) -> None:
     """Wait for tasks that may run anywhere, and raise the first error among them."""
-    last_seen = time.monotonic()
+    last_seen, pauses = time.monotonic(), dict[str, float]()
     while True:
         for future in futures:
             if future.status == "error":
@@ -52,6 +68,7 @@ def settle(client: Any, futures: Sequence[Any]) -> None:
         if all(future.status == "finished" for future in futures):
             return
         pause_for(futures)
+        check_pauses(client, None, pauses)
         if client.nthreads():
             last_seen = time.monotonic()
         elif time.monotonic() - last_seen > _WITHOUT_WORKERS:
@@ -90,8 +107,10 @@ def beside_first(client: Any, function: Any, calls: Sequence[Sequence[Any]]) -> 
         found = holders(client, [call[0] for call in calls])
         needed = {address for addresses in found.values() for address in addresses}
         futures = [submit(client, function, *call, workers=found[call[0].key]) for call in calls]
+        pauses: dict[str, float] = {}
         while not all(each.done() for each in futures) and needed <= client.nthreads().keys():
             pause_for(futures)
+            check_pauses(client, needed, pauses)
         if untied := {future.key: None for future in futures if future.status == "finished"}:
             with contextlib.suppress(KeyError):  # one has been lost for good, as `settle` will say
                 client.sync(client.scheduler.set_restrictions, worker=untied)

@@ -2,6 +2,7 @@
 
 import difflib
 import glob
+import json
 import os
 import re
 import tempfile
@@ -92,7 +93,7 @@ class ParquetIter(DataIter):
             scan = f"(SELECT * REPLACE ({', '.join(durations)}) FROM {scan})"
         relation = database.sql(f"FROM {scan}")
         types = dict(zip(relation.columns, map(str, relation.types), strict=True))
-        features = self._feature_names(list(types))
+        features = self._feature_names(list(types), _index_columns(database, listed))
         wanted = {*features, *(name for names in self._roles.values() for name in names)}
         places = {name: f"c{at}" for at, name in enumerate(types) if name in wanted}
         selection = ", ".join(_select(place, types[name], name) for name, place in places.items())
@@ -118,20 +119,29 @@ class ParquetIter(DataIter):
                 found = duration_columns(note, len(names))
             except ValueError:
                 raise DataError(f"cannot read {file}: its Arrow schema is damaged") from None
+            differing = sorted((scales.keys() ^ set(names)) - {"__index_level_0__"})
+            if scales and differing:
+                raise DataError(f"only some of the files have the columns {differing[:10]}")
             for at, name in enumerate(names):
                 if scales.setdefault(name, found.get(at)) != found.get(at):
                     raise DataError(f"the files differ in the unit of the durations in {name!r}")
         quoted = {'"' + name.replace('"', '""') + '"': by for name, by in scales.items() if by}
         return [f"to_microseconds({name} {by}) AS {name}" for name, by in quoted.items()]
 
-    def _feature_names(self, columns: list[str]) -> list[str]:
+    def _feature_names(self, columns: list[str], indices: list[Any]) -> list[str]:
         taken = [name for names in self._roles.values() for name in names]
         for name in (*taken, *self._features, *self._categorical):
             if name not in columns:
                 nearest = difflib.get_close_matches(name, columns, 1, 0)[0]
                 raise DataError(f"{self.path} has no column {name!r}; did you mean {nearest!r}?")
-        others = [name for name in columns if name not in taken]
-        return self._features or [n for n in others if not re.match("__index_level|__null_dask", n)]
+        return self._features or [name for name in columns if name not in (*taken, *indices)]
+
+
+def _index_columns(database: Any, listed: str) -> list[Any]:
+    """Row labels, which pandas and Dask store as columns."""
+    notes = f"SELECT DISTINCT value FROM parquet_kv_metadata([{listed}]) WHERE key = 'pandas'"
+    found = (json.loads(note) for (note,) in database.sql(notes).fetchall())
+    return [name for note in found for name in note.get("index_columns", ())]
 
 
 def _listed(names: Names) -> list[str]:
