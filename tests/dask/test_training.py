@@ -168,3 +168,22 @@ def test_arrays_are_matched_by_their_feature_names(client):
     assert output["history"]["first"] == output["history"]["second"]
     predicted = hd.predict(client, output, second).compute()
     assert np.array_equal(predicted, output["booster"].predict(X))
+
+
+def test_labels_stay_with_their_rows_after_a_random_step(client):
+    values = np.arange(400.0) % 8
+    frame = dd.from_pandas(pd.DataFrame({"x": values, "y": values}), 4)
+    frame = frame.map_partitions(lambda part: part.sample(frac=1))
+    output = hd.train(client, {}, hd.DaskDMatrix(client, frame[["x"]], frame["y"]), 3)
+    expected = hb.train({}, hb.DMatrix(pd.DataFrame({"x": values}), values), 3)
+    assert_same_model(output["booster"], expected)
+
+
+def test_predictions_become_a_column_without_moving_the_rows(client, tmp_path):
+    X, y = mixed_data(600)
+    frame = pd.DataFrame(X).add_prefix("x")
+    model = hb.train({}, hb.DMatrix(frame[["x0", "x1"]], y), 2)
+    dd.from_pandas(frame, 6).to_parquet(tmp_path, write_index=False)
+    read = dd.read_parquet(tmp_path)
+    read["predicted"] = hd.predict(client, model, read[["x0", "x1"]])
+    assert np.array_equal(read.compute()["predicted"], model.predict(frame[["x0", "x1"]]))

@@ -30,7 +30,7 @@ def by_rows(collection: Any, what: str) -> Any:
     if not dask.is_dask_collection(collection) or not hasattr(collection, "npartitions"):
         raise TypeError(f"{what} must be a Dask array or frame, not {type(collection).__name__}")
     if not is_array(collection):
-        return collection.optimize()  # which may join partitions
+        return collection.optimize(fuse=False)  # which may join partitions
     if collection.npartitions > len(collection.chunks[0]):
         return collection.rechunk(dict.fromkeys(range(1, collection.ndim), -1))
     return collection
@@ -78,10 +78,7 @@ def make_parts(
 ) -> list[Any]:
     """Futures of parts. Each forms where its features are, which is the bulk of it."""
     given = {name: _lazy(values, name) for name, values in per_row.items() if values is not None}
-    data, *others = (
-        sorted(distributed.futures_of(each), key=lambda future: future.key[1:])
-        for each in _persisted(client, [by_rows(data, "the data"), *given.values()])
-    )
+    data, *others = _persisted(client, [by_rows(data, "the data"), *given.values()])
     bounds, calls = _bounds(client, data), [[features] for features in data]
     for name, futures in zip(given, others, strict=True):
         own = _bounds(client, futures)
@@ -105,14 +102,22 @@ def _length(partition: Any) -> int:
     return int(partition.shape[0])
 
 
-def _persisted(client: Any, given: Sequence[Any]) -> list[Any]:
-    """All arrays together, and all frames, so that what they share is computed once."""
-    done: dict[int, Any] = {}
-    for kind in (False, True):
-        places = [at for at, each in enumerate(given) if is_array(each) == kind]
-        if places:
-            done.update(zip(places, client.persist([given[at] for at in places]), strict=True))
-    return [done[at] for at in range(len(given))]
+def _persisted(client: Any, given: Sequence[Any]) -> list[list[Any]]:
+    """Futures of each one's partitions. What they share must be computed once, as it may be random.
+
+    Dask's own `persist` would fuse each frame's steps apart from the others'.
+    """
+    arrays = iter(
+        client.persist(list(filter(is_array, given))) if any(map(is_array, given)) else ()
+    )
+    lazy = [[] if is_array(each) else delayed_parts(each) for each in given]
+    parts = list(itertools.chain(*lazy))
+    futures = iter(client.compute(parts, optimize_graph=False) if parts else ())
+    return [
+        list(itertools.islice(futures, len(own)))
+        or sorted(distributed.futures_of(next(arrays)), key=lambda future: future.key[1:])
+        for own in lazy
+    ]
 
 
 def _part(names: Sequence[str], shared: Mapping[str, Any], data: Any, *spans: Any) -> Part:

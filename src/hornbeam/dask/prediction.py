@@ -105,19 +105,24 @@ def inplace_predict(
 def over_partitions(
     function: Predict, model: Any, data: Any, base_margin: Any, most_frame_axes: int = 2
 ) -> Any:
-    data, sample, shared = by_rows(data, "the data"), _sample(function, model), dask.delayed(model)
+    given, data = data, by_rows(data, "the data")
+    sample, shared = _sample(function, model), dask.delayed(model)
+    is_indexed = not is_array(data) and sample.ndim <= most_frame_axes
+    meta = _as_pandas(sample[:0], data._meta.index) if is_indexed else None
+    if is_indexed and base_margin is None:  # Dask then knows that it lines up with the frame
+        indexed = functools.partial(_indexed, function)
+        return given.map_partitions(indexed, shared, meta=meta, enforce_metadata=False)
     parts = delayed_parts(data)
     margins = [None] * len(parts)
     if base_margin is not None:
         margins = delayed_parts(aligned_with(data, base_margin, "base_margin"))
     pairs = list(zip(parts, margins, strict=True))
-    if is_array(data) or sample.ndim > most_frame_axes:
+    if not is_indexed:
         results = [dask.delayed(function)(shared, *pair) for pair in pairs]
         return _as_array(results, known_lengths(data), sample)
     import dask.dataframe as dd
 
-    results = [dask.delayed(_indexed)(function, shared, *pair) for pair in pairs]
-    meta = _as_pandas(sample[:0], data._meta.index)
+    results = [dask.delayed(_indexed)(function, part, shared, margin) for part, margin in pairs]
     divisions = data.divisions if data.known_divisions else None
     return dd.from_delayed(results, meta, divisions, verify_meta=False)
 
@@ -157,7 +162,7 @@ def _of_part(function: Predict, booster: Booster, part: Part) -> NDArray[Any]:
     return function(booster, batch["data"], batch.get("base_margin"))
 
 
-def _indexed(function: Predict, model: Any, frame: Any, margin: Any) -> Any:
+def _indexed(function: Predict, frame: Any, model: Any, margin: Any = None) -> Any:
     return _as_pandas(function(model, frame, margin), frame.index)
 
 
