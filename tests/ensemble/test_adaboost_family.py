@@ -160,6 +160,13 @@ def test_brownboost_gives_itself_less_time_on_noisier_labels():
     assert len(capped.estimator_weights_) == 5 and capped.time_left_ > 0
 
 
+def test_brownboost_does_not_write_off_a_rare_class_as_noise():
+    X = np.random.default_rng(0).normal(size=(1000, 3))
+    is_rare = X.sum(axis=1) > 3.8
+    assert 0 < is_rare.mean() < 0.02
+    assert BrownBoostClassifier(n_estimators=200).fit(X, is_rare).predict(X[is_rare]).mean() > 0.8
+
+
 @pytest.mark.parametrize("kind", VOTERS)
 def test_a_perfect_stump_ends_the_fit_and_a_useless_one_is_an_error(kind):
     X = np.array([[0, 0], [0, 1], [1, 0], [1, 1]])

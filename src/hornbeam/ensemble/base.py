@@ -17,9 +17,9 @@ from hornbeam.data.ingest import infer
 from hornbeam.data.ingest.sources import open_columns
 from hornbeam.data.schema import Schema
 from hornbeam.data.table import Table
-from hornbeam.data.targets import make_targets
+from hornbeam.data.targets import Targets, make_targets
 from hornbeam.data.values import value_from_json, value_to_json
-from hornbeam.ensemble.learner import Sample, per_node, weights_only
+from hornbeam.ensemble.learner import Sample, per_node
 from hornbeam.ensemble.parameters import KINDS, check
 from hornbeam.errors import DataError, ModelError, ParameterError
 from hornbeam.model import Model
@@ -93,7 +93,7 @@ class Ensemble(BaseEstimator):
         classes, label = self._read_labels(y)
         targets = make_targets(table.rows, label=label, weight=sample_weight)
         assert targets.label is not None
-        data = Dataset(schema, table, weights_only(table.rows, targets.weight))
+        data = Dataset(schema, table, Targets(table.rows, weight=targets.weight))
         weight = np.ones(table.rows) if targets.weight is None else targets.weight
         return Sample(data, targets.label, weight, classes)
 

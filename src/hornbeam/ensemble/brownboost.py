@@ -12,7 +12,7 @@ from typing import ClassVar
 
 import numpy as np
 from scipy.optimize import brentq
-from scipy.special import erfc, erfcinv
+from scipy.special import erfc
 
 from hornbeam.ensemble.base import Fitted, Random, estimator
 from hornbeam.ensemble.learner import Sample
@@ -22,7 +22,8 @@ from hornbeam.ensemble.weak import TwoClassVoter, Voters
 from hornbeam.params.setting import Kind
 from hornbeam.runtime.spans import F64
 
-_TRIALS = 5  # of budgets, each halving the range of errors to aim for
+_TRIALS = 6  # of budgets, each halving the range of their roots
+_LARGEST_ROOT = 3.2  # which aims for a few errors in a million rows
 _PRECISION, _TINY = 1e-9, 1e-200
 
 
@@ -43,14 +44,14 @@ class BrownBoostClassifier(TwoClassVoter):
         seed = new_seed(random)
         if self.time_budget is not None:
             return self._play(sample, self.time_budget, seed)
-        too_low, enough, finished = 0.0, 1.0, None
+        spent, too_large, finished = 0.0, _LARGEST_ROOT, None
         for _ in range(_TRIALS):
-            aim = (too_low + enough) / 2
-            model, fitted = self._play(sample, float(erfcinv(aim)) ** 2, seed)
+            root = (spent + too_large) / 2
+            model, fitted = self._play(sample, root**2, seed)
             if fitted["time_left_"] == 0:
-                enough, finished = aim, (model, fitted)
+                spent, finished = root, (model, fitted)
             else:
-                too_low = aim
+                too_large = root
         return finished or (model, fitted)
 
     def _play(self, sample: Sample, budget: float, seed: int) -> Fitted:

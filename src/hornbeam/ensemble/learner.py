@@ -25,11 +25,6 @@ MOST_EXACT_ROWS = 10_000  # up to here, tree_method="auto" tries every threshold
 LeafValues = Callable[[int, I32, int], F64]
 
 
-def weights_only(rows: int, weight: F64 | None) -> Targets:
-    """With a constant label, by whose range the trainer leaves the least gain as it is given."""
-    return Targets(rows, np.zeros((1, rows)), weight)
-
-
 @dataclasses.dataclass(frozen=True)
 class Sample:
     """The training rows. A classifier's label is the code of its class."""
@@ -61,7 +56,7 @@ class Sample:
         return np.asarray(self.label == classes[:, None], np.float64)
 
     def reweighted(self, weight: F64) -> "Sample":
-        data = self.data.with_targets(weights_only(self.rows, weight))
+        data = self.data.with_targets(Targets(self.rows, weight=weight))
         return dataclasses.replace(self, data=data, weight=weight)
 
 
