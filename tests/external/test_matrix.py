@@ -245,3 +245,19 @@ def test_arrays_are_matched_by_their_feature_names():
     for ref in (None, paged):
         predicted = expected.predict(on_disk(batches, ref=ref))
         assert np.array_equal(np.roll(predicted, 400), expected.predict(X))
+
+
+def test_batches_without_names_can_be_named_and_counted():
+    X, y = mixed_data(900, levels=50)
+    names = [f"x{at}" for at in range(X.shape[1])]
+    paged, whole = on_disk(split([0, 400, 900], data=X, label=y)), hb.DMatrix(X, y)
+    paged.feature_names = whole.feature_names = names
+    assert paged.num_nonmissing() == whole.num_nonmissing()
+    model = hb.train({}, paged, 3)
+    assert model.feature_names == names
+    assert_same_model(model, hb.train({}, whole, 3))
+    turned = hb.train({}, hb.DMatrix(X[:, ::-1], y, feature_names=names[::-1]), 3)
+    assert np.array_equal(turned.predict(paged), turned.predict(whole))
+    named = on_disk(split([0, 900], data=pd.DataFrame(X, columns=names)))
+    with pytest.raises(ValueError, match="matched by their names"):
+        named.feature_names = names[::-1]

@@ -4,7 +4,7 @@ import copy
 import functools
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ from hornbeam.external.stream import Stream
 from hornbeam.external.survey import Reading
 from hornbeam.model import Model
 from hornbeam.native.config import configured
+from hornbeam.native.features import names_of, renamed
 from hornbeam.native.labels import Classes
 from hornbeam.native.matrix import DMatrix, QuantileDMatrix
 from hornbeam.params import parse
@@ -47,6 +48,12 @@ class BinnedMatrix(QuantileDMatrix):
 
     def subset(self, rows: Any) -> DMatrix:
         raise DataError("a matrix made from batches cannot be split: make one for each part")
+
+    def num_nonmissing(self) -> int:
+        dataset = self.dataset()
+        assert isinstance(dataset, PagedDataset)
+        parts = (DMatrix.from_parts(self.schema, t, Targets(t.rows)) for t in dataset.tables())
+        return sum(part.num_nonmissing() for part in parts)
 
     def first_dataset(self) -> Dataset:
         return self.dataset()
@@ -122,6 +129,19 @@ class MatrixInPieces(BinnedMatrix):
             cuts = dataset.weighted_cuts(self.max_bin, None, team)
             dataset.bin(stream.pieces(self.schema, writer), cuts, team, with_pages=ref is None)
         self.set_info(feature_weights=stream.feature_weights)
+
+    @property
+    def feature_names(self) -> list[str] | None:
+        return names_of(self.schema)
+
+    @feature_names.setter
+    def feature_names(self, names: Sequence[str] | None) -> None:
+        schema = renamed(self.schema, names)
+        if self._stream.schema.names not in (None, schema.names):
+            raise DataError("the batches are matched by their names: give new ones to input_data")
+        if self._stream.schema.names is None:
+            self._dataset, self._stream.names = copy.copy(self.dataset()), schema.names
+            self.schema = self._dataset.schema = schema
 
     def _new_dataset(self, schema: Schema, targets: Targets) -> PagedDataset:
         stream, ref = self._stream, self.ref

@@ -1,5 +1,6 @@
 """Passes over an iterator, of which each after the first must see the same data."""
 
+import dataclasses
 import itertools
 from collections.abc import Iterator
 
@@ -21,6 +22,7 @@ class Stream:
     ) -> None:
         """Makes the first pass."""
         self._iterator, self.reading, self._threads = iterator, reading, threads
+        self.names: tuple[str, ...] | None = None  # given later, to batches that have none
         self._marks: list[tuple[int, ...]] = []
         self._cuts: list[tuple[Schema, int, Cuts]] = []
         self.survey, self.feature_weights = Survey(max_bin), None
@@ -57,6 +59,9 @@ class Stream:
                 raise _changed(f"batch {number} had {read.table.rows:,} rows, not {mark[0]:,}")
             if self._mark(read) != mark:
                 raise _changed(f"batch {number} had other values")
+            if self.names is not None:
+                batch = dataclasses.replace(batch, feature_names=self.names)
+                read = read._replace(schema=dataclasses.replace(read.schema, names=self.names))
             if not reads_alike(read.schema, schema):
                 with naming(f"batch {number}"):
                     table = Reading(self.reading.missing, schema).features(batch)[1]
