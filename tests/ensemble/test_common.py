@@ -196,6 +196,31 @@ def test_exports_and_the_command_line_give_the_same_labels(kind, classes, tmp_pa
     assert_array_equal(pd.read_csv(files[2])["prediction"], labels)
 
 
+@pytest.mark.parametrize("classes", [2, 3])
+def test_the_command_line_scores_a_forest_as_a_classifier(classes, tmp_path, capsys):
+    import json
+
+    import pandas as pd
+    from sklearn.metrics import log_loss
+
+    from hornbeam.cli import main
+
+    X, codes, _ = tie_free(classes)
+    frame, y = pd.DataFrame(X).add_prefix("f"), np.array(["a", "b", "c"])[codes]
+    model = ensemble.ExtraTreesClassifier(5, max_depth=3, random_state=0).fit(frame, y)
+    saved, rows, page = (str(tmp_path / name) for name in ("m.hornbeam", "rows.csv", "page.html"))
+    model.save_model(saved)
+    frame.assign(y=y).to_csv(rows, index=False)
+    assert not main(["evaluate", saved, rows, "--target", "y", "--json"])
+    scores, prefix = json.loads(capsys.readouterr().out)["scores"], "m" * (classes > 2)
+    loss, overall = scores[f"{prefix}logloss"], np.bincount(codes) / len(codes)
+    assert scores[f"{prefix}error"]["model"] == pytest.approx(1 - model.score(frame, y))
+    assert loss["model"] == pytest.approx(log_loss(y, model.predict_proba(frame)), rel=1e-5)
+    assert loss["baseline"] == pytest.approx(-overall @ np.log(overall), rel=1e-5)
+    assert not main(["report", saved, rows, "--target", "y", "-o", page])
+    assert ("Confusion" if classes > 2 else "Separation") in (tmp_path / "page.html").read_text()
+
+
 @pytest.mark.parametrize("kind", [ensemble.ExtraTreesRegressor, ensemble.GradientBoostingRegressor])
 def test_shap_values_add_up_to_the_prediction(kind):
     model, frame, _ = fitted(kind)

@@ -12,6 +12,7 @@ from hornbeam.cli.arguments import task_of
 from hornbeam.cli.terminal import short_number, show_table
 from hornbeam.data.targets import Targets
 from hornbeam.errors import HornbeamError
+from hornbeam.explain.scales import for_scoring
 from hornbeam.metrics import metric_for
 from hornbeam.model import Model
 from hornbeam.objectives import objective_for
@@ -52,6 +53,7 @@ def _usual_metrics(params: Params) -> tuple[str, ...]:
 
 def score(model: Model, margin: NDArray[np.float64], targets: Targets) -> dict[str, Score]:
     """`margin` is (rows, outputs). The baseline is the model before its first tree."""
+    model, margin = for_scoring(model, margin)
     params = model.params
     constant = np.repeat(model.intercept[:, None], targets.rows, axis=1)
     if task_of(params.objective) == "ranking":  # ties would keep the file's order, often the best

@@ -18,7 +18,7 @@ from hornbeam.explain.plots.attribution import draw_bars, draw_swarm, ranking, s
 from hornbeam.explain.plots.canvas import Axes
 from hornbeam.explain.plots.effects import plot_partial_dependence
 from hornbeam.explain.plots.training import plot_learning_curve
-from hornbeam.explain.scales import is_multiclass, predictions, predicts_probability
+from hornbeam.explain.scales import for_scoring, is_multiclass, predictions, predicts_probability
 from hornbeam.explain.wording import class_label, counted, label, number, output_label
 from hornbeam.metrics import Metric, metric_for
 from hornbeam.model.model import Model
@@ -49,10 +49,11 @@ def report_html(
     if targets.label is not None or targets.lower_bound is not None:
         objective_for(model.params).check(targets)
         margin = Predictor(model).margin(table, None, targets.base_margin, model.params.nthread)
+        judged, margin = for_scoring(model, margin)
         cards = [
-            _scores(model, targets, margin),
+            _scores(judged, targets, margin),
             *_learning(model),
-            *_checks(model, targets, margin),
+            *_checks(judged, targets, margin),
         ]
     weighted = ", weighted" if targets.weight is not None else ""
     lead = f"On {counted(table.rows, 'row')}{weighted}." if cards else "The rows have no labels."

@@ -1,9 +1,12 @@
 """What a model's margins and predictions measure."""
 
+import dataclasses
+
 import numpy as np
 from numpy.typing import NDArray
 
 from hornbeam.metrics.links import EXPONENTIAL, LOGISTIC, SIGMOID, SOFTMAX, STEP, Link
+from hornbeam.model.forest import LEAF
 from hornbeam.model.model import Model
 from hornbeam.objectives import objective_for
 
@@ -26,6 +29,26 @@ def predictions(model: Model, margin: NDArray[np.float64]) -> NDArray[np.float64
     link = _link(model)
     transform = SIGMOID if link.form == LOGISTIC else link.scored or link
     return transform(margin.copy())
+
+
+def for_scoring(model: Model, margin: NDArray[np.float64]) -> tuple[Model, NDArray[np.float64]]:
+    """A forest's margins are its classes' shares, fitted by squared error. To be judged as a
+    classifier it needs a classifier's objective, margins and intercept; its trees do not follow."""
+    is_of_shares = model.classes and model.params.objective == "reg:squarederror"
+    if not is_of_shares or "hornbeam.ensemble" not in model.attributes:
+        return model, margin
+    forest, is_binary = model.forest, model.outputs == 1
+    cover = forest.cover * (forest.left == LEAF)
+    overall = forest.trees * (cover @ forest.value) / cover.sum()
+    least = np.finfo(np.float64).eps
+    shares = np.clip(np.vstack([overall, margin]), least, 1 - least)
+    log_odds = np.log(shares / (1 - shares) if is_binary else shares)
+    params = dataclasses.replace(
+        model.params,
+        objective="binary:logistic" if is_binary else "multi:softprob",
+        num_class=0 if is_binary else model.outputs,
+    )
+    return dataclasses.replace(model, params=params, intercept=log_odds[0]), log_odds[1:]
 
 
 def prediction_unit(model: Model) -> str:
