@@ -8,9 +8,10 @@ import pandas as pd
 import pytest
 
 import hornbeam as hb
-from hornbeam import formats
+from hornbeam import HornbeamRegressor, formats
 from hornbeam.params import SETTINGS
 from hornbeam.training.trainer import Trainer
+from hornbeam.tuning.record import chosen_settings
 from tests.support.files import FORMS, SALES, sales_rows, write
 
 QUICK = ("--rounds", 5, "--json")
@@ -29,7 +30,8 @@ def test_the_example_needs_only_a_target(hornbeam):
     assert read["receipt"] == ("unused", "category")
     assert read["date"] == ("feature", "date")
     model = formats.load("sales.hornbeam")
-    assert model.forest.rounds == summary["rounds"] < len(model.history["holdout"]["rmse"])
+    assert model.forest.rounds == summary["rounds"]
+    assert model.history["validation"]["rmse"] and chosen_settings(model)
 
 
 def test_the_summary_for_people(hornbeam, sales):
@@ -244,6 +246,22 @@ def test_refusals(hornbeam, sales, tmp_path, options, status, cause):
     assert cause in result.error
     assert result.status == status
     assert not list(tmp_path.iterdir())
+
+
+def test_without_rounds_it_trains_what_the_untuned_estimator_does(hornbeam, table):
+    x, z = np.random.default_rng(0).normal(size=(2, 300)).round(3)
+    y = (x * z + x).round(3)
+    hornbeam("train", table(x=x, z=z, y=y), "--target", "y", "--holdout", 0, "--out", "m.hornbeam")
+    loaded, X = HornbeamRegressor(), np.c_[x, z]
+    loaded.load_model("m.hornbeam")
+    expected = HornbeamRegressor().fit(X, y).predict_interval(X)
+    np.testing.assert_allclose(loaded.predict_interval(X), expected)
+
+
+def test_settings_are_chosen_that_the_format_can_hold(hornbeam, sales):
+    options = ("--target", "revenue", "--drop", "date", "--time-limit", 60, "--out", "model.json")
+    assert hornbeam("train", sales, *options).status == 0
+    assert formats.load("model.json").forest.rounds > 1
 
 
 def test_a_tiny_table_trains_without_a_holdout(hornbeam, table):

@@ -175,7 +175,13 @@ def _train(parser: argparse.ArgumentParser) -> None:
         "--early-stopping-rounds",
         type=_checked(integer(1)),
         metavar="N",
-        help="stop after this many rounds without a better holdout score",
+        help="stop after this many rounds without a better validation score",
+    )
+    add(
+        "--time-limit",
+        type=_checked(number("(0, inf)")),
+        metavar="SECONDS",
+        help="the most time to spend on training",
     )
     add(
         "--holdout",

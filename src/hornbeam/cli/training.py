@@ -49,7 +49,7 @@ def train_and_save(read: TableRead | LibsvmFile, request: Request) -> int:
     if is_shown:
         show_data(file.label, data, problem, was_inferred=request.task is None)
     show_notes(file.notes)
-    result = _train(arguments, data, problem, cache)
+    result = _train(arguments, data, problem, cache, out)
     _save(result.model, out)
     seconds = time.perf_counter() - request.started
     if arguments.json:
@@ -60,20 +60,18 @@ def train_and_save(read: TableRead | LibsvmFile, request: Request) -> int:
 
 
 def _train(
-    arguments: argparse.Namespace, data: TrainingData, problem: Problem, cache: Cache | None
+    arguments: argparse.Namespace,
+    data: TrainingData,
+    problem: Problem,
+    cache: Cache | None,
+    out: Path,
 ) -> Fit:
-    recipe = choose_recipe(
-        problem.targets.rows,
-        problem.parameters,
-        arguments.rounds,
-        arguments.early_stopping_rounds,
-        arguments.holdout,
-    )
+    recipe = choose_recipe(problem.targets.rows, problem.parameters, arguments, out)
     with rows_as_in_file(data.kept):
         groups = data.labels.groups()
     dataset = Dataset(data.schema, data.table, problem.targets)
     dataset = PagedTable(dataset, cache) if cache else dataset
-    result = fit(parse(recipe.parameters), recipe, dataset, groups)
+    result = fit(recipe, dataset, groups)
     model = dataclasses.replace(result.model, classes=problem.classes)
     return result._replace(model=data.record.kept_in(model))
 

@@ -132,12 +132,13 @@ class PagedTable(PagedDataset):
         own_weight = whole.targets.weight
         targets = whole.targets if rows is None else whole.targets.take(rows)
         super().__init__(whole.schema, targets, read, find_cuts, None, cache)
-        self._whole, self._folders = whole, cache
+        self._whole, self._folders, self._rows = whole, cache, rows
         if rows is None:
             self.table = table
 
     def take(self, rows: I64) -> Dataset:
-        return PagedTable(self._whole, self._folders, rows)
+        of_whole = rows if self._rows is None else self._rows[rows]
+        return PagedTable(self._whole, self._folders, of_whole)
 
 
 def _are_equal(one: Cuts, other: Cuts) -> bool:

@@ -101,7 +101,7 @@ def _shape_of(data: Dataset, params: Params) -> Shape:
         weights.rows,
         data.schema,
         objective.outputs(targets, ALONE),
-        isinstance(data.table, DenseTable),
+        data.is_whole and isinstance(data.table, DenseTable),
         type(objective).leaf_fit is Objective.leaf_fit,
         weights.typical * objective.hessian_unit(targets, ALONE),
     )

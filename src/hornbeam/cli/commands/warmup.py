@@ -18,7 +18,10 @@ from hornbeam.native.booster import Booster
 from hornbeam.native.matrix import DMatrix
 from hornbeam.native.training import train
 from hornbeam.objectives import OBJECTIVES
+from hornbeam.params import parse
 from hornbeam.runtime import cache
+from hornbeam.tuning.clock import Clock
+from hornbeam.tuning.planning import Wishes, make_plan
 
 Step = tuple[str, Callable[[], Any]]
 
@@ -79,6 +82,8 @@ def steps() -> Iterator[Step]:
         yield layout, functools.partial(_use, layout, "binary:logistic")
     yield "several classes", functools.partial(_use, "categories", "multi:softprob")
     yield "derived features", _derive
+    for objective in ("reg:squarederror", "binary:logistic", "multi:softprob"):
+        yield "chosen settings", functools.partial(_tune, objective)
     yield "many rows", functools.partial(_fit, {}, "small integers", _MANY_ROWS, 1)
     for name in OBJECTIVES:
         if name.count(":") == 1:  # longer names belong to imported models, which only predict
@@ -152,6 +157,16 @@ def _derive() -> None:
     booster, features = _fit(given, "categories", _FEW_ROWS)
     booster.inplace_predict(features)
     booster.predict_row([None] * booster.num_features())
+
+
+def _tune(objective: str) -> None:
+    for rows in (_FEW_ROWS, _ROWS // 2):
+        matrix = DMatrix(
+            _features("categories", rows), np.arange(rows) % (2 + ("multi" in objective))
+        )
+        wishes = Wishes(parse({"objective": objective}), frozenset(), patience=2)
+        data = matrix.dataset()
+        Booster.from_model(make_plan(data, wishes, Clock()).model(data, Clock())).predict(matrix)
 
 
 def _use(layout: str, objective: str) -> None:
