@@ -132,7 +132,7 @@ def loss(model: Any, is_classes: bool, X: pd.DataFrame, y: np.ndarray) -> float:
 def warm_up(library: str, seen: set[str] = set()) -> None:  # noqa: B006
     if library not in seen:
         seen.add(library)
-        X, signal = generated_frame(2_600 if library in ("chimeraboost", "hornbeam") else 20, 4)
+        X, signal = generated_frame(5_200 if library in ("chimeraboost", "hornbeam") else 20, 4)
         for classes in (0, 2, 3):
             y = labels(signal, classes).astype(int if classes else float)
             fit(library, classes > 0, X, y)

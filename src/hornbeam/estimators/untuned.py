@@ -27,6 +27,7 @@ from hornbeam.tuning.building import Member
 from hornbeam.tuning.clock import Clock
 from hornbeam.tuning.planning import (
     MOST_ROUNDS,
+    SLOWING,
     Wishes,
     candidates,
     folds_for,
@@ -36,7 +37,7 @@ from hornbeam.tuning.planning import (
 from hornbeam.tuning.record import chosen_settings, with_members
 from hornbeam.tuning.styles import CHOOSABLE
 
-_PATIENCE, _SLOWING = 50, 2
+_PATIENCE = 50
 
 
 class SelfTuning(XGBModel):
@@ -124,7 +125,7 @@ class SelfTuning(XGBModel):
         if start is None:
             name, params = next(iter(candidates(dtrain.dataset(), wishes).items()))
             if wishes.rounds is None and "learning_rate" not in wishes.given:
-                params = dataclasses.replace(params, learning_rate=params.learning_rate / _SLOWING)
+                params = dataclasses.replace(params, learning_rate=params.learning_rate / SLOWING)
         stops_early = wishes.rounds is None or bool(wishes.patience)
         if stops_early and not evals:
             for kept, held in folds_for(dtrain.dataset(), wishes)[:1]:

@@ -157,7 +157,7 @@ def label_range(
     return float(ranges.min(where=ranges > 0, initial=1.0))
 
 
-def _index_of(feature: str | int, schema: Schema, parameter: str) -> int:
+def index_of(feature: str | int, schema: Schema, parameter: str) -> int:
     if isinstance(feature, int):
         if feature >= schema.width:
             raise ParameterError(f"{parameter} names feature {feature}, of only {schema.width}")
@@ -172,7 +172,7 @@ def _index_of(feature: str | int, schema: Schema, parameter: str) -> int:
 
 def groups_of(params: Params, schema: Schema) -> list[list[int]]:
     return [
-        sorted({_index_of(feature, schema, "interaction_constraints") for feature in group})
+        sorted({index_of(feature, schema, "interaction_constraints") for feature in group})
         for group in params.interaction_constraints
     ]
 
@@ -180,7 +180,7 @@ def groups_of(params: Params, schema: Schema) -> list[list[int]]:
 def directions_of(params: Params, schema: Schema) -> I64:
     given, directions = params.monotone_constraints, np.zeros(schema.width, np.int64)
     for feature, direction in given.items() if isinstance(given, Mapping) else enumerate(given):
-        index = _index_of(feature, schema, "monotone_constraints")
+        index = index_of(feature, schema, "monotone_constraints")
         if direction and schema.is_categorical(index):
             raise ParameterError(
                 f"monotone_constraints names {schema.name(index)!r}, whose categories have no order"

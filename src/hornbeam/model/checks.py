@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hornbeam.data.limits import MAX_CATEGORIES, MAX_FEATURES
+from hornbeam.data.number_pairs import PARTS_OF_A_PAIR
 from hornbeam.data.schema import NUMBER, Schema
 from hornbeam.errors import ModelError
 from hornbeam.model.derived import CALENDAR_PARTS, DERIVED_ARRAYS, GROUP_SIZE, NO_COLUMN, Derived
@@ -91,6 +92,8 @@ def _check_derived(derived: Derived, schema: Schema) -> None:
     groups, calendar, cells = derived.groups, derived.calendar, len(derived.keys)
     require(
         (groups.shape[1], calendar.shape[1]) == (GROUP_SIZE, 2)
+        and derived.pairs.shape[1] == 2
+        and derived.pair_scales.shape == (len(derived.pairs), 1 + PARTS_OF_A_PAIR)
         and derived.statistics.shape == (cells, 1 + len(derived.targets)),
         "its derived arrays do not fit each other",
     )
@@ -109,6 +112,10 @@ def _check_derived(derived: Derived, schema: Schema) -> None:
         all(schema.columns.get(at, NUMBER).kind == "datetime" for at in calendar[:, 0].tolist())
         and in_range(calendar[:, 1], 0, len(CALENDAR_PARTS)),
         "a calendar part is unknown, or of what is no date",
+    )
+    require(
+        in_range(derived.pairs.ravel(), 0, schema.width) and np.isfinite(derived.pair_scales).all(),
+        "a pair of numbers is out of range",
     )
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from hornbeam.data.number_pairs import PAIR_PARTS
 from hornbeam.data.schema import Schema
 
 CALENDAR_PARTS = ("month", "day_of_month", "day_of_year", "weekday", "hour")
@@ -16,7 +17,8 @@ NO_COLUMN = -1
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Derived:
-    """The trees' features are the kept columns, then each group's statistics, then calendar parts.
+    """The trees' features are the kept columns, each group's statistics, calendar parts, and then
+    the parts of each pair of numbers.
 
     A *group* is one categorical column, or a few taken together. A *cell* is a combination of its
     categories that training rows held; its key has 16 bits per column, the first column highest,
@@ -35,11 +37,17 @@ class Derived:
     # A hash of each training row's columns, rising. Predictions do not use them: when training
     # goes on, they tell the rows whose labels are in the statistics.
     marks: NDArray[np.uint32]
+    pairs: NDArray[np.int32] = dataclasses.field(default_factory=lambda: np.zeros((0, 2), np.int32))
+    # Per pair, the scale of its second column, and then each part's shift.
+    pair_scales: NDArray[np.float64] = dataclasses.field(
+        default_factory=lambda: np.zeros((0, 1 + len(PAIR_PARTS)))
+    )
 
     @property
     def width(self) -> int:
         """How many features the trees have."""
-        return len(self.kept) + len(self.groups) * self.statistics.shape[1] + len(self.calendar)
+        parts = len(self.calendar) + len(self.pairs) * len(PAIR_PARTS)
+        return len(self.kept) + len(self.groups) * self.statistics.shape[1] + parts
 
     @functools.cached_property
     def sources(self) -> list[tuple[int, ...]]:
@@ -49,6 +57,7 @@ class Derived:
             *((column,) for column in self.kept.tolist()),
             *(group for group in groups for _ in range(self.statistics.shape[1])),
             *((column,) for column in self.calendar[:, 0].tolist()),
+            *(tuple(pair) for pair in self.pairs.tolist() for _ in PAIR_PARTS),
         ]
 
     def schema(self, columns: Schema, classes: tuple[Any, ...] | None = None) -> Schema:
@@ -60,6 +69,7 @@ class Derived:
             effects = [f"effect_on_{labels.get(target, target)}" for target in targets]
         kinds = [""] * len(self.kept) + ["count", *effects] * len(self.groups)
         kinds += [CALENDAR_PARTS[part] for part in self.calendar[:, 1]]
+        kinds += PAIR_PARTS * len(self.pairs)
         listed = (", ".join(map(columns.name, source)) for source in self.sources)
         names = (f"{kind}({of})" if kind else of for kind, of in zip(kinds, listed, strict=True))
         kept = enumerate(self.kept.tolist())
@@ -92,4 +102,6 @@ DERIVED_ARRAYS: dict[str, tuple[Any, int]] = {
     "targets": (np.int32, 1),
     "calendar": (np.int32, 2),
     "marks": (np.uint32, 1),
+    "pairs": (np.int32, 2),
+    "pair_scales": (np.float64, 2),
 }

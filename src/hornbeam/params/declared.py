@@ -139,6 +139,9 @@ class Params:
         0, integer(0), "The same for at most this many combinations of categorical columns."
     )
     calendar_parts: bool = setting(False, FLAG, "Give the trees dates' month, day and hour.")
+    number_pairs: tuple[tuple[str | int, ...], ...] = setting(
+        (), GROUPS, "Pairs of numeric columns whose difference, sum and ratio the trees get."
+    )
 
     # Sampling
     seed: int = setting(0, integer(), "Seed of every random draw.", "random_state")

@@ -6,13 +6,14 @@ import numpy as np
 
 from hornbeam.data.calendar import calendar_part
 from hornbeam.data.cells import EMPTY, key_with, slot_of, slots_for
+from hornbeam.data.number_pairs import PARTS_OF_A_PAIR, pair_part
 from hornbeam.data.schema import Schema
 from hornbeam.data.table import DenseTable, Table, read_column
 from hornbeam.errors import DataError
 from hornbeam.model.derived import NO_COLUMN, Derived
 from hornbeam.model.forest import starts_of
 from hornbeam.runtime.jit import brief_kernel, helper, kernel, task
-from hornbeam.runtime.spans import F32, F64, I32, I64, F32x2, I32x2, scratch
+from hornbeam.runtime.spans import F32, F64, I32, I64, F32x2, F64x2, I32x2, scratch
 from hornbeam.runtime.structs import Struct
 from hornbeam.runtime.team import hire, thread_count
 
@@ -32,6 +33,8 @@ class Deriver(Struct):
     slots: I32
     calendar: I32x2
     offsets: F64  # per calendar part
+    pairs: I32x2
+    pair_scales: F64x2
 
     def __init__(self, derived: Derived, schema: Schema) -> None:
         self._derived, self._columns = derived, schema.width
@@ -44,6 +47,8 @@ class Deriver(Struct):
             slot_start=slot_start,
             slots=np.full(slot_start[-1], EMPTY, np.int32),
             calendar=derived.calendar,
+            pairs=derived.pairs,
+            pair_scales=derived.pair_scales,
             offsets=np.array([schema.columns[at].offset for at in derived.calendar[:, 0]], float),
         )
         _index(self, derived.cell_start)
@@ -51,9 +56,12 @@ class Deriver(Struct):
     def values(self, table: DenseTable, threads: int) -> F32x2:
         """(derived features, rows)"""
         values = np.empty((self._derived.width - len(self.kept), table.rows), np.float32)
-        items = (len(self.groups) + len(self.calendar)) * -(-table.rows // _BLOCK)
+        job, blocks = _Job(deriver=self, table=table, values=values), -(-table.rows // _BLOCK)
         with hire(min(thread_count(threads), 1 + values.size // _VALUES_PER_THREAD)) as team:
-            team.run(_derive_block, _Job(deriver=self, table=table, values=values), items)
+            if sources := len(self.groups) + len(self.calendar):
+                team.run(_derive_block, job, sources * blocks)
+            if len(self.pairs):
+                team.run(_pair_block, job, len(self.pairs) * blocks)
         return values
 
     def table(self, table: Table, threads: int) -> DenseTable:
@@ -136,6 +144,21 @@ def _derive_block(job: _Job, item: int, thread: int) -> None:
             job.values[group * each + which, first + row] = value
 
 
+@task
+def _pair_block(job: _Job, item: int, thread: int) -> None:
+    """One pair of numbers, for one block of rows."""
+    pairs, blocks = job.deriver.pairs, (job.table.rows + _BLOCK - 1) // _BLOCK
+    pair, first = item // blocks, item % blocks * _BLOCK
+    rows, scales = min(_BLOCK, job.table.rows - first), job.deriver.pair_scales[pair]
+    one, other = scratch(_BLOCK, np.float64)[:rows], scratch(_BLOCK, np.float64)[:rows]
+    read_column(job.table, pairs[pair, 0], first, one)
+    read_column(job.table, pairs[pair, 1], first, other)
+    for part in range(PARTS_OF_A_PAIR):
+        out: F32 = job.values[len(job.values) - (len(pairs) - pair) * PARTS_OF_A_PAIR + part][first:]
+        for row in range(rows):
+            out[row] = pair_part(one[row], other[row], scales[0], scales[1 + part], part)
+
+
 @brief_kernel
 def _derive_row(deriver: Deriver, row: F64, features: F64) -> None:
     at = len(deriver.kept)
@@ -153,3 +176,10 @@ def _derive_row(deriver: Deriver, row: F64, features: F64) -> None:
     for part in range(len(deriver.calendar)):
         seconds, kind = row[deriver.calendar[part, 0]], deriver.calendar[part, 1]
         features[at + part] = np.float32(calendar_part(seconds, deriver.offsets[part], kind))
+    at += len(deriver.calendar)
+    for pair in range(len(deriver.pairs)):
+        one, other = row[deriver.pairs[pair, 0]], row[deriver.pairs[pair, 1]]
+        scales = deriver.pair_scales[pair]
+        for part in range(PARTS_OF_A_PAIR):
+            features[at] = np.float32(pair_part(one, other, scales[0], scales[1 + part], part))
+            at += 1

@@ -24,16 +24,18 @@ from hornbeam.tuning.building import Member, build
 from hornbeam.tuning.clock import Clock
 from hornbeam.tuning.intervals import with_errors
 from hornbeam.tuning.record import with_members
+from hornbeam.tuning.screening import useful_pairs
 from hornbeam.tuning.splits import validation_folds
 from hornbeam.tuning.styles import PLAIN, Shape, styles_for
 from hornbeam.tuning.trials import Stopping, Trial, run_trial
 
 MOST_ROUNDS = 2_000  # of a trial
-SLOWING = 2  # the final trees learn this many times slower than those of the trials
-_MORE_ROUNDS = 1.15  # all the rows bear more rounds than a fold's
+SLOWING = 4  # the final trees learn this many times slower than those of the trials
+_MORE_ROUNDS = 1.4  # all the rows, in smaller steps, bear more learning than a fold in large ones
 _FEWEST_ROWS, _ROUNDS_UNTRIED = 50, 50  # fewer rows cannot tell good settings from bad
 _LEAST_LEARNING, _HIGHEST_RATE = 6.0, 0.5  # rate times rounds, when the rounds are given
-_TIME_FOR_TRIALS = 0.5
+_TIME_FOR_PAIRS, _TIME_FOR_TRIALS = 0.1, 0.5
+_FEWEST_ROWS_TO_PAIR = 2_000
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -120,6 +122,9 @@ def make_plan(data: Dataset, wishes: Wishes, clock: Clock, needs_errors: bool = 
             return Plan([Member(first, styles[first], stopping.most_rounds)])
     if wishes.rounds is not None or is_tiny:
         styles = {first: styles[first]}
+    if _is_worth_pairing(data, wishes, folds[0][0]):
+        pairs = useful_pairs(data, folds[0][0], wishes.params, clock.part(_TIME_FOR_PAIRS))
+        styles = {name: parse({"number_pairs": pairs}, each) for name, each in styles.items()}
     parts = [(data.take(fit), data.take(held)) for fit, held in folds]
     trials = _run_trials(styles, parts, stopping, clock)
     held = np.concatenate([rows for _, rows in folds])
@@ -133,6 +138,11 @@ def make_plan(data: Dataset, wishes: Wishes, clock: Clock, needs_errors: bool = 
         members = [_hurried(each, clock.seconds_left / seconds, wishes) for each in members]
     margin = np.sum([weight * trial.margin for weight, _, trial in weighed], axis=0)
     return Plan(members, weighed[0][2].curves, held, margin)
+
+
+def _is_worth_pairing(data: Dataset, wishes: Wishes, rows: Rows) -> bool:
+    is_free = "number_pairs" not in wishes.given and data.is_whole
+    return is_free and len(rows) >= _FEWEST_ROWS_TO_PAIR and isinstance(data.table, DenseTable)
 
 
 def folds_for(data: Dataset, wishes: Wishes) -> list[Fold]:

@@ -8,7 +8,7 @@ from hornbeam.data.schema import Schema
 Settings = dict[str, Any]
 
 ONLY_HORNBEAM_FILES_HOLD = frozenset(
-    {"target_statistics", "category_pairs", "calendar_parts", "linear_leaves"}
+    {"target_statistics", "category_pairs", "calendar_parts", "number_pairs", "linear_leaves"}
 )
 CHOOSABLE = ONLY_HORNBEAM_FILES_HOLD | {
     "learning_rate",
@@ -18,8 +18,8 @@ CHOOSABLE = ONLY_HORNBEAM_FILES_HOLD | {
     "reg_lambda",
     "min_child_weight",
     "max_cat_to_onehot",
+    "max_leaves",
     "multi_strategy",
-    "subsample",
     "colsample_bylevel",
     "colsample_bynode",
     "split_noise",
@@ -27,7 +27,8 @@ CHOOSABLE = ONLY_HORNBEAM_FILES_HOLD | {
 # For rows too few to tell good settings from bad.
 PLAIN: Settings = {"learning_rate": 0.1, "max_depth": 3}
 
-_CATEGORIES_WORTH_STATISTICS = 10
+_CATEGORIES_WORTH_STATISTICS, _CATEGORIES_WORTH_PAIRS = 10, 100
+_ROWS_WORTH_TWO_STYLES = 4_000
 _OUTPUTS_WORTH_VECTOR_LEAVES = 9
 
 
@@ -42,32 +43,49 @@ class Shape(NamedTuple):
 
 def styles_for(shape: Shape, given: Collection[str]) -> dict[str, Settings]:
     """By name, the most dependable first. The learning rates are those of the trials."""
-    shared = _shared(shape)
-    symmetric = {
-        "grow_policy": "symmetric",
-        "max_depth": 4 if shape.rows < 4_000 else 5,
-        "colsample_bylevel": 0.5,
-        "reg_lambda": 3 * shape.row_hessian,
-        "min_child_weight": 0,
-        "linear_leaves": 3 if shape.is_dense and shape.has_curvature else 0,
+    rows, shared = shape.rows, _shared(shape)
+    depth = 4 + sum(rows >= least for least in (4_000, 30_000, 200_000))
+    styles: dict[str, Settings] = {
+        "symmetric": {
+            "grow_policy": "symmetric",
+            "max_depth": depth,
+            "colsample_bylevel": 0.7,
+            "min_child_weight": 0,
+        },
+        "leafwise": {
+            "grow_policy": "lossguide",
+            "max_depth": 2 * depth,
+            "max_leaves": 2**depth,
+            "colsample_bynode": 0.5,
+            "max_cat_to_onehot": 100,
+        },
     }
-    deep = {"max_depth": 6, "colsample_bynode": 0.3}
-    return {"symmetric": shared | symmetric, "deep": shared | deep}
+    if rows < _ROWS_WORTH_TWO_STYLES:
+        del styles["leafwise"]
+    if "max_leaves" in given:  # which says how large the trees are, and fits no symmetric one
+        styles = {"leafwise": {"grow_policy": "lossguide", "max_depth": 0, "colsample_bynode": 0.5}}
+    return {name: shared | style for name, style in styles.items()}
 
 
 def _shared(shape: Shape) -> Settings:
     """Members can be summed only if they have the same features and leaves of one width."""
-    rows = shape.rows
+    rows, categories = shape.rows, shape.schema.category_counts().max()
     shared: Settings = {
-        "learning_rate": 0.15 if rows < 5_000 else 0.2,
+        "learning_rate": 0.25,
         "max_bin": 48 if rows < 2_000 else 128 if rows < 5_000 else 256,
-        "subsample": 0.8,
-        "split_noise": 0.5,
+        "reg_lambda": 2 * shape.row_hessian,
+        "split_noise": 0.7,
     }
     if shape.outputs >= _OUTPUTS_WORTH_VECTOR_LEAVES:
         shared["multi_strategy"] = "multi_output_tree"
-    if shape.is_dense and shape.schema.category_counts().max() >= _CATEGORIES_WORTH_STATISTICS:
-        shared |= {"target_statistics": True, "category_pairs": 16}
-    if shape.is_dense and any(each.kind == "datetime" for each in shape.schema.columns.values()):
+    if not shape.is_dense:
+        return shared
+    if shape.has_curvature:
+        shared["linear_leaves"] = 3
+    if categories >= _CATEGORIES_WORTH_STATISTICS:
+        shared["target_statistics"] = True
+    if categories > _CATEGORIES_WORTH_PAIRS:
+        shared["category_pairs"] = 16
+    if any(column.kind == "datetime" for column in shape.schema.columns.values()):
         shared["calendar_parts"] = True
     return shared

@@ -21,6 +21,7 @@ from hornbeam.runtime.hashing import key_of
 from hornbeam.runtime.spans import F64, I32, I64, F32x2, F64x2
 from hornbeam.runtime.team import Team, hire, thread_count
 from hornbeam.training.dataset import Dataset
+from hornbeam.training.derived.number_pairs import with_number_pairs
 from hornbeam.training.derived.ordered import MOST_CATEGORIES_KEPT, Group, Shuffled, marks_of
 from hornbeam.training.derived.pairs import choose_pairs
 
@@ -46,7 +47,7 @@ class Derivation:
         self.data, self.evals = data, list(evals)
         self._columns, self._params = data.schema, params
         self._derived = None if start is None else start.derived
-        if self._derived is None and not any(_sources(params, data.schema)):
+        if self._derived is None and not (any(_sources(params, data.schema)) or params.number_pairs):
             return
         table = _whole_table(data, evals, collective)
         Weights.of(data.targets.weight, table.rows, collective)  # refuses weights of only zeros
@@ -72,7 +73,8 @@ class Derivation:
         """With the settings that name columns turned into settings for the trees' features."""
         if _asked(params) != _asked(self._params):
             raise ParameterError(
-                "target_statistics, category_pairs and calendar_parts cannot change between rounds"
+                "target_statistics, category_pairs, calendar_parts and number_pairs cannot change "
+                "between rounds"
             )
         if self._derived is None:
             return params
@@ -102,8 +104,8 @@ class Derivation:
         )
 
 
-def _asked(params: Params) -> tuple[bool, int, bool]:
-    return params.target_statistics, params.category_pairs, params.calendar_parts
+def _asked(params: Params) -> tuple[object, ...]:
+    return params.target_statistics, params.category_pairs, params.calendar_parts, params.number_pairs
 
 
 def _feature_weights(params: Params, schema: Schema) -> tuple[float, ...] | None:
@@ -132,7 +134,7 @@ def _sources(params: Params, schema: Schema) -> tuple[list[int], list[int], list
 
 
 def _whole_table(data: Dataset, evals: Evals, collective: Collective) -> DenseTable:
-    asked = "derived features (target_statistics, category_pairs, calendar_parts)"
+    asked = "derived features (target_statistics, category_pairs, calendar_parts, number_pairs)"
     if collective.size > 1 or not (data.is_whole and all(each.is_whole for _, each in evals)):
         raise ParameterError(f"{asked} need all rows in memory on one machine")
     if not isinstance(data.table, DenseTable):
@@ -210,6 +212,12 @@ def _begin(
             statistics=np.concatenate([each.statistics for each in cells]),
             marks=np.sort(marks_of(table)[shuffled.rows]),
         )
+    if params.number_pairs:
+        derived = with_number_pairs(derived, params, schema, table, weight)
+        only_pairs = dataclasses.replace(
+            _only_calendar(calendar[:0]), pairs=derived.pairs, pair_scales=derived.pair_scales
+        )
+        parts = np.concatenate([parts, Deriver(only_pairs, schema).values(table, team.size)])
     values = np.zeros((len(ordered) + len(parts), table.rows), np.float32)
     values[len(ordered) :] = parts
     _place(ordered, shuffled, values)

@@ -1,0 +1,57 @@
+"""The pairs of numeric columns that the parameters name, with their scales."""
+
+import dataclasses
+
+import numpy as np
+
+from hornbeam.data.number_pairs import PARTS_OF_A_PAIR
+from hornbeam.data.schema import NUMBER, Schema
+from hornbeam.data.table import DenseTable
+from hornbeam.errors import ParameterError
+from hornbeam.grow.settings import directions_of, groups_of, index_of
+from hornbeam.model.derived import Derived
+from hornbeam.params import Params
+from hornbeam.runtime.spans import F64
+
+_SAMPLE = 10_000  # rows that the scales are taken from
+
+
+def may_pair(params: Params, schema: Schema, pair: tuple[int, ...]) -> bool:
+    """Whether these are numbers whose mixture breaks no constraint."""
+    directions, groups = directions_of(params, schema), groups_of(params, schema)
+    return (
+        all(schema.columns.get(at, NUMBER).kind != "category" for at in pair)
+        and not directions[list(pair)].any()
+        and (not groups or any(set(group).issuperset(pair) for group in groups))
+    )
+
+
+def with_number_pairs(
+    derived: Derived, params: Params, schema: Schema, table: DenseTable, weight: F64
+) -> Derived:
+    rows = np.flatnonzero(weight)
+    sample = table.take(rows[:: len(rows) // _SAMPLE + 1])
+    pairs, scales = [], []
+    for named in params.number_pairs:
+        pair = tuple(index_of(feature, schema, "number_pairs") for feature in named)
+        if len(pair) != 2 or pair[0] == pair[1] or pair in pairs or not may_pair(params, schema, pair):
+            raise ParameterError(
+                f"number_pairs has {list(named)}, which is not a new pair of numeric columns "
+                "that the constraints allow to be mixed"
+            )
+        columns = DenseTable([sample.column(at) for at in pair], sample.marker[list(pair)])
+        (centre, spread), (other_centre, other_spread) = map(_place, columns.to_numpy().T)
+        scale = spread / other_spread
+        pairs.append(pair)
+        scales.append([scale, centre - scale * other_centre, centre + scale * other_centre, 0.0])
+    return dataclasses.replace(
+        derived,
+        pairs=np.array(pairs, np.int32).reshape(-1, 2),
+        pair_scales=np.nan_to_num(np.array(scales).reshape(-1, 1 + PARTS_OF_A_PAIR)),
+    )
+
+
+def _place(values: F64) -> tuple[float, float]:
+    """A centre and a positive spread."""
+    values = values[np.abs(values) < 1e150]
+    return (float(np.median(values)), float(values.std()) or 1.0) if len(values) else (0.0, 1.0)

@@ -1,0 +1,64 @@
+"""Finds pairs of numeric columns whose difference, sum or ratio says more than the columns do."""
+
+import dataclasses
+import itertools
+
+import numpy as np
+
+from hornbeam.data.number_pairs import PARTS_OF_A_PAIR
+from hornbeam.model import Forest
+from hornbeam.model.forest import LEAF
+from hornbeam.native.folds import Rows
+from hornbeam.params import Params, parse
+from hornbeam.runtime.spans import F64
+from hornbeam.training.dataset import Dataset
+from hornbeam.training.derived.number_pairs import may_pair
+from hornbeam.training.trainer import Trainer
+from hornbeam.tuning.clock import Clock
+
+_MOST_ROWS, _MOST_COLUMNS, _MOST_PAIRS = 10_000, 8, 4
+_FEWEST_VALUES = 5
+_ROUNDS = 20
+_QUICK_TREES = {
+    "learning_rate": 0.25,
+    "max_depth": 4,
+    "max_bin": 32,
+    "colsample_bynode": 0.5,
+    "max_cat_to_onehot": 1 << 16,  # or columns of many categories would take all the gain
+}
+
+
+def useful_pairs(
+    data: Dataset, rows: Rows, params: Params, clock: Clock
+) -> tuple[tuple[int, int], ...]:
+    """Quick trees on some of `rows` find the main columns, and then the best of their pairs."""
+    rows, schema = rows[:: len(rows) // (_MOST_ROWS + 1) + 1], data.schema
+    sample = Dataset(schema, data.table.take(rows), data.targets.take(rows))
+    plain = {"target_statistics": False, "category_pairs": 0, "calendar_parts": False}
+    params = parse(_QUICK_TREES | plain, params)
+    gains = _gains(sample, params, schema.width, clock)
+    numeric = (
+        column
+        for column in np.argsort(-gains, kind="stable")[: np.count_nonzero(gains)].tolist()
+        if may_pair(params, schema, (column,))
+        and len(np.unique(sample.table.column(column))) >= _FEWEST_VALUES  # type: ignore[attr-defined]
+    )
+    columns = list(itertools.islice(numeric, _MOST_COLUMNS))
+    pairs = [pair for pair in itertools.combinations(columns, 2) if may_pair(params, schema, pair)]
+    if not pairs:
+        return ()
+    params = dataclasses.replace(params, number_pairs=tuple(pairs))
+    gains = _gains(sample, params, schema.width + len(pairs) * PARTS_OF_A_PAIR, clock)
+    best_parts = gains[schema.width :].reshape(len(pairs), -1).max(axis=1)
+    best = np.argsort(-best_parts, kind="stable")[:_MOST_PAIRS]
+    return tuple(pairs[at] for at in best if best_parts[at] > 0)
+
+
+def _gains(data: Dataset, params: Params, features: int, clock: Clock) -> F64:
+    """The total of each of the trees' features."""
+    with Trainer(params, data) as trainer:
+        while trainer.rounds < _ROUNDS and not clock.is_up("Pairing columns", trainer.rounds):
+            trainer.boost()
+        forest: Forest = trainer.model().forest
+    splits = forest.feature != LEAF
+    return np.bincount(forest.feature[splits], forest.gain[splits], features).astype(np.float64)
