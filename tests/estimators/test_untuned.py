@@ -24,7 +24,7 @@ def error(model, X, y):
 
 @pytest.fixture(scope="module")
 def fitted():
-    return hb.HornbeamRegressor().fit(*noisy(1500))
+    return hb.HornbeamRegressor().fit(*noisy(4500))
 
 
 @parametrize_with_checks([hb.HornbeamClassifier(), hb.HornbeamRegressor()])
@@ -34,11 +34,13 @@ def test_scikit_learns_checks(estimator, check):
 
 def test_it_beats_xgboosts_defaults(fitted):
     test = noisy(3000, 1)
-    assert error(fitted, *test) < 0.95 * error(hb.XGBRegressor().fit(*noisy(1500)), *test)
+    assert error(fitted, *test) < 0.95 * error(hb.XGBRegressor().fit(*noisy(4500)), *test)
 
 
-def test_the_settings_rebuild_the_model_from_all_the_rows(fitted):
-    X, y = noisy(1500)
+def test_the_settings_rebuild_the_model_from_all_the_rows():
+    X, y = noisy(4500)
+    y += 3 * (X[:, 0] > 0.5) * (X[:, 1] > 0) * (X[:, 3] < 0.3)  # which suits the second kind
+    fitted = hb.HornbeamRegressor().fit(X, y)
     assert len(fitted.settings_) > 1
     parts = [
         each["weight"] * (hb.XGBRegressor(**each["params"]).fit(X, y).predict(X) - y.mean())
@@ -185,6 +187,33 @@ def test_an_evaluation_set_is_watched_as_in_xgboost():
     curve = model.evals_result()["validation_0"]["rmse"]
     assert model.best_score == min(curve) and len(curve) == model.best_iteration + 51
     assert model.predict_interval(noisy(3)[0]).shape == (3, 2)
+
+
+def test_rows_that_were_trained_on_give_no_intervals_and_do_not_stop_training(fitted):
+    X, y = noisy(1000)
+    model = hb.HornbeamRegressor().fit(X, y, eval_set=[(X.copy(), y.copy())])
+    assert model.best_iteration < 300 and np.diff(model.predict_interval(X)).mean() > 1.8
+    with pytest.raises(hb.ModelError, match="eval_set"):
+        hb.HornbeamRegressor().fit(X, y, xgb_model=model).predict_interval(X)
+
+
+def test_counts_have_no_negative_bounds():
+    X = noisy(300)[0]
+    y = np.random.default_rng(0).poisson(np.exp(X[:, 0]))
+    model = hb.HornbeamRegressor(objective="count:poisson", early_stopping_rounds=5).fit(X, y)
+    assert model.predict_interval(X).min() == 0
+    assert model.best_iteration == model.get_booster().num_boosted_rounds() - 1
+
+
+def test_a_useful_pair_of_columns_is_found():
+    X = np.random.default_rng(0).normal(size=(3000, 12))
+    model = hb.HornbeamClassifier().fit(X, X[:, 3] > X[:, 7])
+    assert sorted(model.settings_[0]["params"]["number_pairs"][0]) == [3, 7]
+
+
+def test_one_group_is_refused():
+    with pytest.raises(hb.DataError, match="one group"):
+        hb.HornbeamRegressor().fit(*noisy(100), groups=np.zeros(100))
 
 
 def test_own_functions_and_earlier_models_are_taken(fitted):

@@ -127,10 +127,12 @@ class SelfTuning(XGBModel):
             if wishes.rounds is None and "learning_rate" not in wishes.given:
                 params = dataclasses.replace(params, learning_rate=params.learning_rate / SLOWING)
         stops_early = wishes.rounds is None or bool(wishes.patience)
-        if stops_early and not evals:
+        is_unseen = bool(evals) and not _have_same_labels(evals[-1], dtrain)
+        if stops_early and not is_unseen:
             for kept, held in folds_for(dtrain.dataset(), wishes)[:1]:
-                dtrain, evals = dtrain.subset(kept), [dtrain.subset(held)]
-        unset = MOST_ROUNDS if evals else self.get_num_boosting_rounds()
+                dtrain, evals = dtrain.subset(kept), [*evals, dtrain.subset(held)]
+                is_unseen = start is None
+        unset = MOST_ROUNDS * SLOWING if evals else self.get_num_boosting_rounds()
         course = Course(
             unset if wishes.rounds is None else wishes.rounds,
             (wishes.patience or _PATIENCE) if stops_early and evals else None,
@@ -139,7 +141,7 @@ class SelfTuning(XGBModel):
         booster = self._boost(params, dtrain, evals, start, course, verbose)
         booster.set_attr(**{intervals.ATTRIBUTE: None})
         model = booster.__hornbeam_model__()
-        if self._gives_intervals and evals and evals[-1] is not dtrain:
+        if self._gives_intervals and is_unseen:
             held_out = evals[-1].targets
             predicted = booster.predict(evals[-1]).reshape(held_out.rows, -1).T
             model = intervals.with_errors(model, predicted, held_out)
@@ -162,6 +164,11 @@ class _TimeLimit(TrainingCallback):
 
     def after_iteration(self, model: Any, epoch: int, evals_log: Any) -> bool:
         return self._clock.is_up("Training", epoch + 1)
+
+
+def _have_same_labels(one: DMatrix, other: DMatrix) -> bool:
+    """Which gives away the training rows, even if they were copied or transformed."""
+    return np.array_equal(one.get_label(), other.get_label())
 
 
 def _codes(values: Any, name: str, rows: int) -> Rows | None:

@@ -38,7 +38,9 @@ def read(data: bytes) -> Model:
         model = dataclasses.replace(model, forest=forest)
     if "derived" in header["requires"]:
         stored = {name: arrays.get(f"derived {name}") for name in DERIVED_ARRAYS}
-        present: dict[str, Any] = {k: v for k, v in stored.items() if v is not None}  # pairs are optional
+        present: dict[str, Any] = {
+            k: v for k, v in stored.items() if v is not None
+        }  # pairs are optional
         model = dataclasses.replace(model, derived=Derived(**present))
     return check_model(model)
 

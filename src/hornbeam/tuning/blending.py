@@ -31,4 +31,5 @@ def blend_weights(trials: Sequence[Trial], held: Targets) -> list[float]:
             best = int(np.argmin(np.nan_to_num(losses, nan=np.inf)))
             total += trials[best].margin
             votes[best] += 1
+    votes[votes == 1] = 0  # what never helped is not worth training
     return list((votes / votes.sum()).tolist())

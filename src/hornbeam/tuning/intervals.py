@@ -17,6 +17,8 @@ from hornbeam.model import Model
 
 ATTRIBUTE = "hornbeam_intervals"
 _ROWS_PER_KNOT, _MOST_KNOTS, _MOST_RATIOS = 100, 10, 1000
+_RANGES = dict.fromkeys(("count:poisson", "reg:gamma", "reg:tweedie"), (0.0, np.inf))
+_RANGES |= dict.fromkeys(("reg:logistic", "binary:logistic"), (0.0, 1.0))
 
 Floats = NDArray[np.float64]
 
@@ -41,7 +43,7 @@ class Errors:
         ratios = error / np.interp(predicted, knots, typical)
         order = np.argsort(ratios)
         # A new row is one more among these, and as likely to have any rank.
-        coverages = np.cumsum(weight[order]) / (weight.sum() + weight.mean())
+        coverages = np.cumsum(weight[order]) / (weight.sum() + np.average(weight, weights=weight))
         tail = np.geomspace(1, len(order), min(len(order), _MOST_RATIOS // 10))
         evenly = np.linspace(0, len(order) - 1, min(len(order), _MOST_RATIOS))
         kept = np.unique(np.rint(np.append(evenly, len(order) - tail))).astype(np.int64)
@@ -60,7 +62,9 @@ class Errors:
 def with_errors(model: Model, predicted: Floats, held: Targets) -> Model:
     """Keep the errors of held-out predictions, (outputs, rows), if there is one for each label."""
     label, weight = held.label, np.ones(held.rows) if held.weight is None else held.weight
-    if label is None or label.shape != predicted.shape:
+    if label is None or label.shape != predicted.shape or not weight.any():
+        return model
+    if model.params.objective.startswith(("survival:", "rank:")):  # not on the labels' scale
         return model
     stored = [
         {name: curve.tolist() for name, curve in vars(Errors.measure(*pair, weight)).items()}
@@ -76,14 +80,16 @@ def intervals(model: Model, predicted: Floats, coverage: float) -> Floats:
         raise ParameterError(f"coverage must be in (0, 1), not {coverage!r}")
     pairs = zip(_errors_of(model), predicted.T, strict=True)
     half = np.stack([errors.half_widths(column, coverage) for errors, column in pairs], axis=1)
-    return np.stack([predicted - half, predicted + half], axis=2)
+    bounds = np.stack([predicted - half, predicted + half], axis=2)
+    return np.clip(bounds, *_RANGES.get(model.params.objective, (-np.inf, np.inf)))
 
 
 def _errors_of(model: Model) -> list[Errors]:
     if ATTRIBUTE not in model.attributes:
         raise ModelError(
             "this model has no record of errors on held-out rows: intervals need a fit by "
-            "HornbeamRegressor, with one prediction for each target"
+            "HornbeamRegressor that predicts each target once, and an eval_set of other rows if "
+            "it goes on from xgb_model or has callbacks and n_estimators"
         )
     try:
         stored = json.loads(model.attributes[ATTRIBUTE])

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from hornbeam.data.table import DenseTable
-from hornbeam.errors import ParameterError
+from hornbeam.errors import DataError, ParameterError
 from hornbeam.grow.settings import Weights
 from hornbeam.model import Model
 from hornbeam.native.folds import Fold, Rows
@@ -29,9 +29,11 @@ from hornbeam.tuning.splits import validation_folds
 from hornbeam.tuning.styles import PLAIN, Shape, styles_for
 from hornbeam.tuning.trials import Stopping, Trial, run_trial
 
-MOST_ROUNDS = 2_000  # of a trial
-SLOWING = 4  # the final trees learn this many times slower than those of the trials
+MOST_ROUNDS = 1_000  # of a trial
+SLOWING = 3  # the final trees learn this many times slower than those of the trials
+_ENOUGH_ROUNDS = 1_200  # beyond which smaller steps gain little
 _MORE_ROUNDS = 1.4  # all the rows, in smaller steps, bear more learning than a fold in large ones
+_MORE_ROUNDS_AT_ONE_RATE = 1.15
 _FEWEST_ROWS, _ROUNDS_UNTRIED = 50, 50  # fewer rows cannot tell good settings from bad
 _LEAST_LEARNING, _HIGHEST_RATE = 6.0, 0.5  # rate times rounds, when the rounds are given
 _TIME_FOR_PAIRS, _TIME_FOR_TRIALS = 0.1, 0.5
@@ -57,10 +59,14 @@ class Plan:
     curves: Mapping[str, list[float]] = dataclasses.field(default_factory=dict)  # of its trial
     held: Rows | None = None
     held_margin: F64x2 | None = None  # of the trials' weighted sum
+    best_score: float | None = None  # of that trial, if the user asked for early stopping
 
     def model(self, data: Dataset, clock: Clock) -> Model:
         history = {"validation": self.curves} if self.curves else {}
         model = dataclasses.replace(build(self.members, data, clock), history=history)
+        if self.best_score is not None:
+            last = model.forest.rounds - 1
+            model = dataclasses.replace(model, best_round=last, best_score=self.best_score)
         return with_members(model, self.members)
 
     def with_errors(self, model: Model, data: Dataset) -> Model:
@@ -137,7 +143,9 @@ def make_plan(data: Dataset, wishes: Wishes, clock: Clock, needs_errors: bool = 
     if wishes.rounds is None and seconds > clock.seconds_left:
         members = [_hurried(each, clock.seconds_left / seconds, wishes) for each in members]
     margin = np.sum([weight * trial.margin for weight, _, trial in weighed], axis=0)
-    return Plan(members, weighed[0][2].curves, held, margin)
+    lead = weighed[0][2]
+    scores = [curve[lead.rounds - 1] for curve in lead.curves.values() if wishes.patience]
+    return Plan(members, lead.curves, held, margin, scores[-1] if scores else None)
 
 
 def _is_worth_pairing(data: Dataset, wishes: Wishes, rows: Rows) -> bool:
@@ -149,9 +157,15 @@ def folds_for(data: Dataset, wishes: Wishes) -> list[Fold]:
     params, targets = wishes.params, data.targets
     stratify = params.objective.startswith(("binary:", "multi:"))
     groups = targets.query if wishes.groups is None else wishes.groups
-    return validation_folds(
+    folds = validation_folds(
         targets, stratify, params.seed, wishes.validation_share, groups, wishes.times
     )
+    is_told = wishes.groups is not None or wishes.times is not None
+    if is_told and not folds and wishes.rounds is None and targets.rows >= _FEWEST_ROWS:
+        raise DataError(
+            "all rows are of one group or one time, so none can be held out to choose the rounds"
+        )
+    return folds
 
 
 def _run_trials(
@@ -177,9 +191,10 @@ def _member(name: str, trial: Trial, weight: float, wishes: Wishes, stopping: St
     if wishes.rounds and wishes.patience:  # as in XGBoost, the rounds are then an upper limit
         return Member(name, params, rounds, weight)
     if "learning_rate" in wishes.given:
-        return Member(name, params, math.ceil(rounds * _MORE_ROUNDS), weight)
-    final = wishes.rounds or math.ceil(rounds * _MORE_ROUNDS * SLOWING)
-    rate = params.learning_rate * min(rounds * _MORE_ROUNDS / final, 1.0)
+        return Member(name, params, math.ceil(rounds * _MORE_ROUNDS_AT_ONE_RATE), weight)
+    steps = rounds * _MORE_ROUNDS
+    final = wishes.rounds or math.ceil(min(steps * SLOWING, max(steps, _ENOUGH_ROUNDS)))
+    rate = params.learning_rate * min(steps / final, 1.0)
     return Member(name, parse({"learning_rate": rate}, params), final, weight)
 
 

@@ -11,6 +11,7 @@ from hornbeam.tuning.building import Member
 from hornbeam.tuning.styles import CHOOSABLE
 
 ATTRIBUTE = "hornbeam_settings"
+_ALWAYS_SHOWN = ("learning_rate", "max_depth")
 
 
 def with_members(model: Model, members: Sequence[Member]) -> Model:
@@ -19,6 +20,7 @@ def with_members(model: Model, members: Sequence[Member]) -> Model:
             "name": member.name,
             "weight": member.weight,
             "params": {"n_estimators": int(member.rounds)}
+            | {name: getattr(member.params, name) for name in _ALWAYS_SHOWN}
             | {name: value for name, value in member.params.changed().items() if name in CHOOSABLE},
         }
         for member in members

@@ -7,7 +7,7 @@ from hornbeam.data.targets import Targets
 from hornbeam.native.folds import Fold, Rows
 
 _SHARE, _MOST_HELD_ROWS = 0.2, 20_000
-_ENOUGH_HELD_ROWS = 900  # folds are added until they hold out this many
+_ENOUGH_HELD_ROWS = 400  # folds are added until they hold out this many
 
 
 def validation_folds(
@@ -57,19 +57,16 @@ def _places(
 
 
 def _places_of_groups(groups: Rows, rng: np.random.Generator) -> NDArray[np.float64]:
-    """The groups lie end to end in random order, and a row's place is its group's start."""
-    _, codes, sizes = np.unique(groups, return_inverse=True, return_counts=True)
-    order = rng.permutation(len(sizes))
-    start = np.empty(len(sizes))
-    start[order] = (np.cumsum(sizes[order]) - sizes[order]) / len(groups)
-    return start[codes]
+    """The groups have evenly spaced places from 0, in random order."""
+    names, codes = np.unique(groups, return_inverse=True)
+    return rng.permutation(len(names))[codes] / len(names)
 
 
 def _latest(times: Rows, groups: Rows | None, share: float) -> NDArray[np.bool_]:
-    """Rows of one time stay together, and a group's time is that of its last row."""
+    """Rows of one time stay together, and so do groups, unless they all end at one time."""
     if groups is not None:
         last = np.zeros(groups.max() + 1, np.int64)
         np.maximum.at(last, groups, times)
-        times = last[groups]
+        times = last[groups] if np.ptp(last[groups]) else times
     first_held = np.quantile(times, 1 - share, method="higher")
     return np.asarray(times >= max(first_held, times.min() + 1))

@@ -64,6 +64,8 @@ def styles_for(shape: Shape, given: Collection[str]) -> dict[str, Settings]:
         del styles["leafwise"]
     if "max_leaves" in given:  # which says how large the trees are, and fits no symmetric one
         styles = {"leafwise": {"grow_policy": "lossguide", "max_depth": 0, "colsample_bynode": 0.5}}
+    if "target_statistics" in given:  # pairs are more of those, so they are the user's to ask for
+        shared.pop("category_pairs", None)
     return {name: shared | style for name, style in styles.items()}
 
 

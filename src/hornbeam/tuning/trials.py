@@ -14,7 +14,7 @@ from hornbeam.training.dataset import Dataset
 from hornbeam.training.trainer import Trainer
 from hornbeam.tuning.clock import Clock
 
-_LEAST_PATIENCE, _PATIENCE_PER_ROUND = 15, 0.15
+_LEAST_PATIENCE, _PATIENCE_PER_ROUND = 12, 0.15
 _LEAST_PROGRESS = 1e-4  # as a share of the loss
 
 

@@ -47,7 +47,9 @@ class Derivation:
         self.data, self.evals = data, list(evals)
         self._columns, self._params = data.schema, params
         self._derived = None if start is None else start.derived
-        if self._derived is None and not (any(_sources(params, data.schema)) or params.number_pairs):
+        if self._derived is None and not (
+            any(_sources(params, data.schema)) or params.number_pairs
+        ):
             return
         table = _whole_table(data, evals, collective)
         Weights.of(data.targets.weight, table.rows, collective)  # refuses weights of only zeros
@@ -105,7 +107,12 @@ class Derivation:
 
 
 def _asked(params: Params) -> tuple[object, ...]:
-    return params.target_statistics, params.category_pairs, params.calendar_parts, params.number_pairs
+    return (
+        params.target_statistics,
+        params.category_pairs,
+        params.calendar_parts,
+        params.number_pairs,
+    )
 
 
 def _feature_weights(params: Params, schema: Schema) -> tuple[float, ...] | None:

@@ -34,7 +34,12 @@ def with_number_pairs(
     pairs, scales = [], []
     for named in params.number_pairs:
         pair = tuple(index_of(feature, schema, "number_pairs") for feature in named)
-        if len(pair) != 2 or pair[0] == pair[1] or pair in pairs or not may_pair(params, schema, pair):
+        if (
+            len(pair) != 2
+            or pair[0] == pair[1]
+            or pair in pairs
+            or not may_pair(params, schema, pair)
+        ):
             raise ParameterError(
                 f"number_pairs has {list(named)}, which is not a new pair of numeric columns "
                 "that the constraints allow to be mixed"
