@@ -31,7 +31,7 @@ from hornbeam.tuning.trials import Stopping, Trial, run_trial
 
 MOST_ROUNDS = 1_000  # of a trial
 SLOWING = 3  # the final trees learn this many times slower than those of the trials
-_ENOUGH_ROUNDS = 1_200  # beyond which smaller steps gain little
+_ENOUGH_ROUNDS = 700  # beyond which smaller steps gain little
 _MORE_ROUNDS = 1.4  # all the rows, in smaller steps, bear more learning than a fold in large ones
 _MORE_ROUNDS_AT_ONE_RATE = 1.15
 _FEWEST_ROWS, _ROUNDS_UNTRIED = 50, 50  # fewer rows cannot tell good settings from bad

@@ -41,7 +41,7 @@ def useful_pairs(
         column
         for column in np.argsort(-gains, kind="stable")[: np.count_nonzero(gains)].tolist()
         if may_pair(params, schema, (column,))
-        and len(np.unique(sample.table.column(column))) >= _FEWEST_VALUES  # type: ignore[attr-defined]
+        and len(np.unique(sample.table.column(column))) >= _FEWEST_VALUES  # type: ignore[union-attr]
     )
     columns = list(itertools.islice(numeric, _MOST_COLUMNS))
     pairs = [pair for pair in itertools.combinations(columns, 2) if may_pair(params, schema, pair)]

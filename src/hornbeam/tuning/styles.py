@@ -73,7 +73,7 @@ def _shared(shape: Shape) -> Settings:
     """Members can be summed only if they have the same features and leaves of one width."""
     rows, categories = shape.rows, shape.schema.category_counts().max()
     shared: Settings = {
-        "learning_rate": 0.25,
+        "learning_rate": 0.25 if rows < 100_000 else 0.35,
         "max_bin": 48 if rows < 2_000 else 128 if rows < 5_000 else 256,
         "reg_lambda": 2 * shape.row_hessian,
         "split_noise": 0.7,
