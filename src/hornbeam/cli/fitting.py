@@ -39,6 +39,8 @@ class Fit(NamedTuple):
 def fit(recipe: Recipe, data: Dataset, groups: Rows | None) -> Fit:
     """After Ctrl-C, the best model that there is by then. `groups` are held out whole."""
     params, rows = recipe.wishes.params, data.targets.rows
+    if groups is not None and data.is_whole:  # a group's rows must not see each other's labels
+        data = data.with_targets(dataclasses.replace(data.targets, cluster=groups))
     with _watched(recipe) as (clock, interrupt):
         if not recipe.holdout:
             model = _plan_and_train(recipe, data, groups, clock)[1]
