@@ -211,6 +211,16 @@ def test_a_useful_pair_of_columns_is_found():
     assert sorted(model.settings_[0]["params"]["number_pairs"][0]) == [3, 7]
 
 
+def test_random_categories_are_left_out_but_not_those_that_matter_only_with_others():
+    X, y = noisy(1000)
+    codes = np.arange(1000) % 20
+    frame = pd.DataFrame(X, columns=list("abcd")).assign(e=codes.astype(str))
+    assert hb.HornbeamRegressor().fit(frame, y).feature_importances_[4] == 0
+    frame["d"] = np.arange(1000) // 20 % 2
+    y += 4 * ((codes < 10) ^ frame["d"].to_numpy())
+    assert hb.HornbeamRegressor().fit(frame, y).feature_importances_[4] > 0
+
+
 def test_one_group_is_refused():
     with pytest.raises(hb.DataError, match="one group"):
         hb.HornbeamRegressor().fit(*noisy(100), groups=np.zeros(100))

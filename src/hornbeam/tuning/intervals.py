@@ -59,13 +59,14 @@ class Errors:
         return np.asarray(ratio * np.interp(predicted, self.predictions, self.typical))
 
 
-def with_errors(model: Model, predicted: Floats, held: Targets) -> Model:
+def with_errors(model: Model, predicted: Floats, held: Targets, shrinkage: float = 1) -> Model:
     """Keep the errors of held-out predictions, (outputs, rows), if there is one for each label."""
     label, weight = held.label, np.ones(held.rows) if held.weight is None else held.weight
     if label is None or label.shape != predicted.shape or not weight.any():
         return model
     if model.params.objective.startswith(("survival:", "rank:")):  # not on the labels' scale
         return model
+    label = predicted + shrinkage * (label - predicted)
     stored = [
         {name: curve.tolist() for name, curve in vars(Errors.measure(*pair, weight)).items()}
         for pair in zip(predicted, label, strict=True)

@@ -24,7 +24,7 @@ from hornbeam.tuning.building import Member, build
 from hornbeam.tuning.clock import Clock
 from hornbeam.tuning.intervals import with_errors
 from hornbeam.tuning.record import with_members
-from hornbeam.tuning.screening import useful_pairs
+from hornbeam.tuning.screening import doubtful_columns, useful_pairs
 from hornbeam.tuning.splits import validation_folds
 from hornbeam.tuning.styles import PLAIN, Shape, styles_for
 from hornbeam.tuning.trials import Stopping, Trial, run_trial
@@ -33,6 +33,8 @@ MOST_ROUNDS = 1_000  # of a trial
 SLOWING = 3  # the final trees learn this many times slower than those of the trials
 _ENOUGH_ROUNDS = 700  # beyond which smaller steps gain little
 _MORE_ROUNDS = 1.4  # all the rows, in smaller steps, bear more learning than a fold in large ones
+_FINAL_ERROR = 0.975  # over that of the trials, which had fewer rows and larger steps
+_MORE_THAN_LUCK = 0.02  # as a share of the loss
 _MORE_ROUNDS_AT_ONE_RATE = 1.15
 _FEWEST_ROWS, _ROUNDS_UNTRIED = 50, 50  # fewer rows cannot tell good settings from bad
 _LEAST_LEARNING, _HIGHEST_RATE = 6.0, 0.5  # rate times rounds, when the rounds are given
@@ -74,7 +76,7 @@ class Plan:
         if self.held is None or self.held_margin is None:
             return model
         predicted = objective_for(model.params).transform(self.held_margin.T.copy()).T
-        return with_errors(model, predicted, data.targets.take(self.held))
+        return with_errors(model, predicted, data.targets.take(self.held), _FINAL_ERROR)
 
 
 def given_names(settings: Mapping[str, Any]) -> frozenset[str]:
@@ -132,7 +134,9 @@ def make_plan(data: Dataset, wishes: Wishes, clock: Clock, needs_errors: bool = 
         pairs = useful_pairs(data, folds[0][0], wishes.params, clock.part(_TIME_FOR_PAIRS))
         styles = {name: parse({"number_pairs": pairs}, each) for name, each in styles.items()}
     parts = [(data.take(fit), data.take(held)) for fit, held in folds]
-    trials = _run_trials(styles, parts, stopping, clock)
+    trials = _run_trials(
+        styles, _sparing_weights(data, wishes, folds[0][0]), parts, stopping, clock
+    )
     held = np.concatenate([rows for _, rows in folds])
     weights = blend_weights(list(trials.values()), data.targets.take(held))
     weighed = [(w, *item) for w, item in zip(weights, trials.items(), strict=True) if w]
@@ -153,6 +157,15 @@ def _is_worth_pairing(data: Dataset, wishes: Wishes, rows: Rows) -> bool:
     return is_free and len(rows) >= _FEWEST_ROWS_TO_PAIR and isinstance(data.table, DenseTable)
 
 
+def _sparing_weights(data: Dataset, wishes: Wishes, rows: Rows) -> tuple[float, ...] | None:
+    """Feature weights that leave out the doubtful columns, if there are any, and others."""
+    if wishes.params.feature_weights or "feature_weights" in wishes.given or not data.is_whole:
+        return None
+    weights = np.ones(data.schema.width)
+    weights[doubtful_columns(data, rows, wishes.params)] = 0
+    return tuple(weights.tolist()) if weights.any() and not weights.all() else None
+
+
 def folds_for(data: Dataset, wishes: Wishes) -> list[Fold]:
     params, targets = wishes.params, data.targets
     stratify = params.objective.startswith(("binary:", "multi:"))
@@ -170,14 +183,20 @@ def folds_for(data: Dataset, wishes: Wishes) -> list[Fold]:
 
 def _run_trials(
     styles: dict[str, Params],
+    sparing: tuple[float, ...] | None,
     folds: list[tuple[Dataset, Dataset]],
     stopping: Stopping,
     clock: Clock,
 ) -> dict[str, Trial]:
-    """One after another, while there is time."""
+    """One after another, while there is time. The first also settles the feature weights."""
     clock, trials = clock.part(_TIME_FOR_TRIALS), {}
     for name, params in styles.items():
-        trials[name] = run_trial(name, params, folds, stopping, clock)
+        trial = run_trial(name, parse({"feature_weights": sparing}, params), folds, stopping, clock)
+        if sparing and not trials and not trial.was_cut_short:
+            with_all = run_trial(name, params, folds, stopping, clock)
+            if with_all.loss < trial.loss - _MORE_THAN_LUCK * abs(trial.loss):
+                trial, sparing = with_all, None
+        trials[name] = trial
         if trials[name].was_cut_short:
             break
     return trials

@@ -1,4 +1,4 @@
-"""Finds pairs of numeric columns whose difference, sum or ratio says more than the columns do."""
+"""Quick looks at the columns: pairs of numbers worth combining, and categories worth nothing."""
 
 import dataclasses
 import itertools
@@ -6,6 +6,7 @@ import itertools
 import numpy as np
 
 from hornbeam.data.number_pairs import PARTS_OF_A_PAIR
+from hornbeam.data.table import DenseTable
 from hornbeam.model import Forest
 from hornbeam.model.forest import LEAF
 from hornbeam.native.folds import Rows
@@ -19,6 +20,7 @@ from hornbeam.tuning.clock import Clock
 _MOST_ROWS, _MOST_COLUMNS, _MOST_PAIRS = 10_000, 8, 4
 _FEWEST_VALUES = 5
 _ROUNDS = 20
+_FEWEST_CATEGORIES, _LEAST_DEVIATIONS, _MOST_TARGETS = 10, 2.5, 8
 _QUICK_TREES = {
     "learning_rate": 0.25,
     "max_depth": 4,
@@ -52,6 +54,27 @@ def useful_pairs(
     best_parts = gains[schema.width :].reshape(len(pairs), -1).max(axis=1)
     best = np.argsort(-best_parts, kind="stable")[:_MOST_PAIRS]
     return tuple(pairs[at] for at in best if best_parts[at] > 0)
+
+
+def doubtful_columns(data: Dataset, rows: Rows, params: Params) -> list[int]:
+    """Columns of many categories whose mean labels, in `rows`, differ no more than by chance."""
+    table, counts = data.table, data.schema.category_counts()
+    if data.targets.label is None or not isinstance(table, DenseTable):
+        return []
+    label = data.targets.label[:_MOST_TARGETS, rows]
+    if params.num_class > 1:
+        label = np.equal(label[0], np.arange(min(params.num_class - 1, _MOST_TARGETS))[:, None])
+    scores = [(each - each.mean()) / each.std() for each in label if each.std() > 0]
+    doubtful = []
+    for column in np.flatnonzero(counts >= _FEWEST_CATEGORIES).tolist():
+        _, codes, sizes = np.unique(
+            table.column(column)[rows], return_inverse=True, return_counts=True
+        )
+        explained = sum((np.bincount(codes, each) ** 2 / sizes).sum() for each in scores)
+        by_chance = (len(sizes) - 1) * len(scores)  # the mean of a chi-squared sum
+        if explained <= by_chance + _LEAST_DEVIATIONS * np.sqrt(2 * by_chance):
+            doubtful.append(column)
+    return doubtful
 
 
 def _gains(data: Dataset, params: Params, features: int, clock: Clock) -> F64:

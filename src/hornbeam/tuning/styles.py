@@ -23,6 +23,7 @@ CHOOSABLE = ONLY_HORNBEAM_FILES_HOLD | {
     "colsample_bylevel",
     "colsample_bynode",
     "split_noise",
+    "feature_weights",
 }
 # For rows too few to tell good settings from bad.
 PLAIN: Settings = {"learning_rate": 0.1, "max_depth": 3}
