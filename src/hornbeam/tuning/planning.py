@@ -189,7 +189,8 @@ def _run_trials(
     clock: Clock,
 ) -> dict[str, Trial]:
     """One after another, while there is time. The first also settles the feature weights."""
-    clock, trials = clock.part(_TIME_FOR_TRIALS), {}
+    clock = clock.part(_TIME_FOR_TRIALS)
+    trials: dict[str, Trial] = {}
     for name, params in styles.items():
         trial = run_trial(name, parse({"feature_weights": sparing}, params), folds, stopping, clock)
         if sparing and not trials and not trial.was_cut_short:
