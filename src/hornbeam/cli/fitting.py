@@ -47,13 +47,14 @@ def fit(recipe: Recipe, data: Dataset, groups: Rows | None) -> Fit:
             return Fit(model, rows, 0, {}, interrupt.is_set())
         kept, held = _split(params, recipe.holdout, data, groups)
         part, early = data.take(kept), clock.part(_TIME_BEFORE_A_REFIT if recipe.refit else 1)
-        plan, model = _plan_and_train(recipe, part, None if groups is None else groups[kept], early)
+        its_groups = None if groups is None else groups[kept]
+        plan, model = _plan_and_train(recipe, part, its_groups, early, data.take(held))
         margin = Predictor(model).margin(data.table.take(held), None, None, params.nthread)
         scores = score(model, margin, data.targets.take(held))
         first = Fit(model, len(kept), len(held), scores, interrupt.is_set())
         if interrupt.is_set() or not recipe.refit:
             return first
-        final = plan.model(data, clock)
+        final = dataclasses.replace(plan.model(data, clock), history=model.history)
     if final.forest.rounds < model.forest.rounds:
         return first._replace(was_interrupted=interrupt.is_set())
     return first._replace(model=_with_errors(plan, final, part), rows=rows)
@@ -82,10 +83,10 @@ def _split(params: Params, share: float, data: Dataset, groups: Rows | None) -> 
 
 
 def _plan_and_train(
-    recipe: Recipe, data: Dataset, groups: Rows | None, clock: Clock
+    recipe: Recipe, data: Dataset, groups: Rows | None, clock: Clock, held: Dataset | None = None
 ) -> tuple[Plan, Model]:
     plan = make_plan(data, dataclasses.replace(recipe.wishes, groups=groups), clock)
-    return plan, _with_errors(plan, plan.model(data, clock), data)
+    return plan, _with_errors(plan, plan.model(data, clock, held), data)
 
 
 def _with_errors(plan: Plan, model: Model, data: Dataset) -> Model:

@@ -23,19 +23,25 @@ class Member:
     weight: float = 1.0
 
 
-def build(members: Sequence[Member], data: Dataset, clock: Clock) -> Model:
+def build(members: Sequence[Member], data: Dataset, clock: Clock, held: Dataset | None) -> Model:
     """The members take turns, so the first rounds of the model are the first rounds of each, and
-    training can stop anywhere. The model has the first member's parameters."""
+    training can stop anywhere. The model has the first member's parameters, and its scores on `held`."""
     turns = _turns([member.rounds for member in members])
+    evals = [] if held is None else [("holdout", held)]
+    history: dict[str, dict[str, list[float]]] = {}
     with contextlib.ExitStack() as stack:
-        trainers = [stack.enter_context(Trainer(member.params, data)) for member in members]
+        trainers = [stack.enter_context(Trainer(members[0].params, data, evals))]
+        trainers += [stack.enter_context(Trainer(each.params, data)) for each in members[1:]]
         for done, turn in enumerate(turns.tolist(), 1):
             trainers[turn].boost()
+            for score in trainers[turn].evaluate() if evals else ():
+                history.setdefault(score.data, {}).setdefault(score.metric, []).append(score.value)
             if clock.is_up("Training", done):
                 turns = turns[:done]
                 break
         models = [trainer.model() for trainer in trainers]
-    return _weighted_sum(models, [member.weight for member in members], turns)
+    model = _weighted_sum(models, [member.weight for member in members], turns)
+    return dataclasses.replace(model, history=history)
 
 
 def _turns(rounds: list[int]) -> NDArray[np.int64]:

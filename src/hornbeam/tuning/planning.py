@@ -32,6 +32,7 @@ from hornbeam.tuning.trials import Stopping, Trial, run_trial
 MOST_ROUNDS = 1_000  # of a trial
 SLOWING = 3  # the final trees learn this many times slower than those of the trials
 _ENOUGH_ROUNDS = 700  # beyond which smaller steps gain little
+_ENOUGH_WORK = 70_000_000  # rounds times rows, beyond which they cost too much
 _MORE_ROUNDS = 1.4  # all the rows, in smaller steps, bear more learning than a fold in large ones
 _FINAL_ERROR = 0.975  # over that of the trials, which had fewer rows and larger steps
 _MORE_THAN_LUCK = 0.02  # as a share of the loss
@@ -63,9 +64,11 @@ class Plan:
     held_margin: F64x2 | None = None  # of the trials' weighted sum
     best_score: float | None = None  # of that trial, if the user asked for early stopping
 
-    def model(self, data: Dataset, clock: Clock) -> Model:
-        history = {"validation": self.curves} if self.curves else {}
-        model = dataclasses.replace(build(self.members, data, clock), history=history)
+    def model(self, data: Dataset, clock: Clock, held: Dataset | None = None) -> Model:
+        """The learning curves are those of a trial, or if there was none, those on `held`."""
+        model = build(self.members, data, clock, None if self.curves else held)
+        if self.curves:
+            model = dataclasses.replace(model, history={"validation": self.curves})
         if self.best_score is not None:
             last = model.forest.rounds - 1
             model = dataclasses.replace(model, best_round=last, best_score=self.best_score)
@@ -141,7 +144,8 @@ def make_plan(data: Dataset, wishes: Wishes, clock: Clock, needs_errors: bool = 
     weights = blend_weights(list(trials.values()), data.targets.take(held))
     weighed = [(w, *item) for w, item in zip(weights, trials.items(), strict=True) if w]
     weighed.sort(key=lambda each: (-each[0], each[2].loss))
-    members = [_member(name, trial, w, wishes, stopping) for w, name, trial in weighed]
+    enough = min(_ENOUGH_ROUNDS, _ENOUGH_WORK // data.targets.rows)
+    members = [_member(name, trial, w, wishes, stopping, enough) for w, name, trial in weighed]
     growth = data.targets.rows / len(folds[0][0])
     seconds = growth * sum(m.rounds * trials[m.name].seconds_per_round for m in members)
     if wishes.rounds is None and seconds > clock.seconds_left:
@@ -203,7 +207,9 @@ def _run_trials(
     return trials
 
 
-def _member(name: str, trial: Trial, weight: float, wishes: Wishes, stopping: Stopping) -> Member:
+def _member(
+    name: str, trial: Trial, weight: float, wishes: Wishes, stopping: Stopping, enough: int
+) -> Member:
     """The trial's amount of learning, in smaller steps if the rate is free to choose."""
     params, rounds = trial.params, trial.rounds
     if stopping.patience == math.inf:
@@ -213,7 +219,7 @@ def _member(name: str, trial: Trial, weight: float, wishes: Wishes, stopping: St
     if "learning_rate" in wishes.given:
         return Member(name, params, math.ceil(rounds * _MORE_ROUNDS_AT_ONE_RATE), weight)
     steps = rounds * _MORE_ROUNDS
-    final = wishes.rounds or math.ceil(min(steps * SLOWING, max(steps, _ENOUGH_ROUNDS)))
+    final = wishes.rounds or math.ceil(min(steps * SLOWING, max(steps, enough)))
     rate = params.learning_rate * min(steps / final, 1.0)
     return Member(name, parse({"learning_rate": rate}, params), final, weight)
 

@@ -30,6 +30,7 @@ PLAIN: Settings = {"learning_rate": 0.1, "max_depth": 3}
 
 _CATEGORIES_WORTH_STATISTICS, _CATEGORIES_WORTH_PAIRS = 10, 100
 _ROWS_WORTH_TWO_STYLES = 4_000
+_MANY_ROWS = 300_000  # from which slopes and a second style cost much and gain little
 _OUTPUTS_WORTH_VECTOR_LEAVES = 9
 
 
@@ -61,7 +62,7 @@ def styles_for(shape: Shape, given: Collection[str]) -> dict[str, Settings]:
             "max_cat_to_onehot": 100,
         },
     }
-    if rows < _ROWS_WORTH_TWO_STYLES:
+    if not _ROWS_WORTH_TWO_STYLES <= rows < _MANY_ROWS:
         del styles["leafwise"]
     if "max_leaves" in given:  # which says how large the trees are, and fits no symmetric one
         styles = {"leafwise": {"grow_policy": "lossguide", "max_depth": 0, "colsample_bynode": 0.5}}
@@ -83,7 +84,7 @@ def _shared(shape: Shape) -> Settings:
         shared["multi_strategy"] = "multi_output_tree"
     if not shape.is_dense:
         return shared
-    if shape.has_curvature:
+    if shape.has_curvature and rows < _MANY_ROWS:
         shared["linear_leaves"] = 3
     if categories >= _CATEGORIES_WORTH_STATISTICS:
         shared["target_statistics"] = True
