@@ -25,7 +25,8 @@ class Member:
 
 def build(members: Sequence[Member], data: Dataset, clock: Clock, held: Dataset | None) -> Model:
     """The members take turns, so the first rounds of the model are the first rounds of each, and
-    training can stop anywhere. The model has the first member's parameters, and its scores on `held`."""
+    training can stop anywhere. The model has the first member's parameters, and that one's
+    scores on `held`."""
     turns = _turns([member.rounds for member in members])
     evals = [] if held is None else [("holdout", held)]
     history: dict[str, dict[str, list[float]]] = {}
