@@ -89,13 +89,13 @@ def _predict_block(batch: Batch, item: int, thread: int, has_sets: int) -> None:
 
 @helper(inline=True)
 def _descend(crowns: Crowns, tree: int, block: Block, row: int, has_sets: int) -> None:
-    tables, ranks = crowns.tables, view_as(block.ranks, np.uint8)[row:]
+    tables, ranks = crowns.tables, view_as(block.ranks, np.uint8)
     position = simd.splat(np.uint8(0), LANES)
     for number in range(crowns.first_level[tree], crowns.first_level[tree + 1]):
         level = crowns.levels[number]
         size, start, first = level[SIZE], level[TABLES], level[FIRST_CHOICE]
         stride = (size + PADDING - 1) & -PADDING
-        byte = simd.load(ranks, crowns.choices[first] * BLOCK, LANES)
+        byte = simd.load(ranks, crowns.choices[first] * BLOCK + row, LANES)
         if level[IS_UNIFORM]:
             if has_sets:
                 byte &= tables[start + MASK * stride]
@@ -105,7 +105,7 @@ def _descend(crowns: Crowns, tree: int, block: Block, row: int, has_sets: int) -
         flagged = look_up(tables, start + CHOICE * stride, size, position)
         choice = flagged & 127
         for other in range(1, level[STOP_CHOICE] - first):
-            column = simd.load(ranks, crowns.choices[first + other] * BLOCK, LANES)
+            column = simd.load(ranks, crowns.choices[first + other] * BLOCK + row, LANES)
             byte = simd.select(choice == other, column, byte)
         if has_sets:
             byte &= look_up(tables, start + MASK * stride, size, position)
