@@ -122,12 +122,15 @@ def _shape_of(data: Dataset, params: Params) -> Shape:
 
 def make_plan(data: Dataset, wishes: Wishes, clock: Clock, needs_errors: bool = False) -> Plan:
     """`needs_errors` holds rows out even if there is nothing to choose."""
-    styles, folds = candidates(data, wishes), folds_for(data, wishes)
+    styles = candidates(data, wishes)
     first = next(iter(styles))
+    is_settled = (
+        wishes.rounds is not None and "learning_rate" in wishes.given and not wishes.patience
+    )
+    folds = [] if is_settled and not needs_errors else folds_for(data, wishes)
     is_tiny = not folds or len(folds[0][0]) + len(folds[0][1]) < _FEWEST_ROWS
     stopping = Stopping(wishes.rounds or MOST_ROUNDS, wishes.patience)
-    is_settled = wishes.rounds is not None and "learning_rate" in wishes.given
-    if is_tiny or wishes.rounds == 0 or (is_settled and not wishes.patience):
+    if is_tiny or wishes.rounds == 0 or is_settled:
         stopping = Stopping(_ROUNDS_UNTRIED if wishes.rounds is None else wishes.rounds, math.inf)
         if not (folds and needs_errors and stopping.most_rounds):
             return Plan([Member(first, styles[first], stopping.most_rounds)])
