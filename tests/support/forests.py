@@ -6,8 +6,9 @@ from scipy import sparse
 from hornbeam.data.schema import Column, Schema
 from hornbeam.data.table import DenseTable, SparseTable
 from hornbeam.model import Forest, Model
-from hornbeam.model.forest import ARRAY_TYPES, LEAF, starts_of
+from hornbeam.model.forest import ARRAY_TYPES, LEAF
 from hornbeam.params import Params
+from hornbeam.runtime.spans import starts_of
 
 
 def random_model(

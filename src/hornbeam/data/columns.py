@@ -11,7 +11,7 @@ from hornbeam.data.table import DenseTable, SparseTable, Table, read_column
 from hornbeam.runtime import simd
 from hornbeam.runtime.jit import helper, kernel, task
 from hornbeam.runtime.ordering import count_below
-from hornbeam.runtime.spans import F64, I32, I64, U8, aligned, scratch, view_as
+from hornbeam.runtime.spans import F64, I32, I64, U8, aligned, scratch, starts_of, view_as
 from hornbeam.runtime.structs import Struct
 from hornbeam.runtime.team import Team
 
@@ -47,7 +47,7 @@ class Columns(Struct):
 
 def empty_columns(cuts: Cuts, rows: int) -> Columns:
     size = np.select([cuts.bins <= 2**8, cuts.bins <= 2**16], [1, 2], 4)
-    start = np.append(0, np.cumsum((size * rows + 63) // 64 * 64))
+    start = starts_of((size * rows + 63) // 64 * 64)
     dense = aligned(int(start[-1]), np.uint8)
     return Columns(cuts=cuts, rows=rows, is_sparse=False, start=start, size=size, dense=dense)
 

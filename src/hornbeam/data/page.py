@@ -17,7 +17,18 @@ from numpy.typing import NDArray
 from hornbeam.data.bundles import Bundle
 from hornbeam.data.columns import Columns
 from hornbeam.runtime.jit import kernel, task
-from hornbeam.runtime.spans import I32, I64, U8, I64x2, aligned, clear, round_up, span_at, view_as
+from hornbeam.runtime.spans import (
+    I32,
+    I64,
+    U8,
+    I64x2,
+    aligned,
+    clear,
+    round_up,
+    span_at,
+    starts_of,
+    view_as,
+)
 from hornbeam.runtime.structs import Struct
 from hornbeam.runtime.team import Team
 
@@ -76,10 +87,6 @@ def _padded(bins: NDArray[Any]) -> NDArray[Any]:
     return (bins + CELL_GROUP - 1) // CELL_GROUP * CELL_GROUP
 
 
-def _starts(lengths: Any) -> I64:
-    return np.append(0, np.cumsum(lengths, dtype=np.int64))
-
-
 class _Slot(NamedTuple):
     features: list[int]
     values: NDArray[Any]  # per row: a bin, or a bundle's code
@@ -130,8 +137,8 @@ def _dense_layout(tiles: list[list[_Slot]], bins: I64) -> Layout:
         np.array(places, np.int64).reshape(-1, 4).T.copy()
     )
     unfold_from, unfold_to = np.hstack(unfold)
-    tile_start = _starts([sum(len(slot.features) for slot in tile) for tile in tiles])
-    cell_start = _starts(_padded(bins[feature]))
+    tile_start = starts_of([sum(len(slot.features) for slot in tile) for tile in tiles])
+    cell_start = starts_of(_padded(bins[feature]))
     slots, bytewide = (
         np.array([len(tile) for tile in tiles], np.int64),
         np.array(byte_slots, np.int64),
@@ -150,7 +157,7 @@ def _dense_layout(tiles: list[list[_Slot]], bins: I64) -> Layout:
         slots=slots,
         bundles=np.array([sum(s.bundle is not None for s in tile) for tile in tiles], np.int64),
         slot_raw_start=slot_raw_start,
-        unfold_start=_starts(unfold_counts),
+        unfold_start=starts_of(unfold_counts),
         unfold_from=unfold_from,
         unfold_to=unfold_to,
     )
@@ -172,7 +179,7 @@ def _dense_page(columns: Columns, bundles: Sequence[Bundle], team: Team) -> Page
     ]
     tiles = _share_out(slots + sorted(singles, key=lambda slot: slot.values.itemsize))
     layout = _dense_layout(tiles, bins)
-    record_start = _starts((layout.record_bytes * columns.rows + 63) // 64 * 64)
+    record_start = starts_of((layout.record_bytes * columns.rows + 63) // 64 * 64)
     page = Page(
         columns=columns,
         layout=layout,
@@ -223,7 +230,7 @@ def _sparse_layout(columns: Columns, entries_per_row: int | None) -> Layout:
         may_vary &= np.diff(columns.start) > 0
         entries_per_row = len(columns.entry_row) // max(1, columns.rows)
     feature = np.flatnonzero(may_vary)
-    cell_start = _starts(_padded(bins[feature]))
+    cell_start = starts_of(_padded(bins[feature]))
     # Every tile walks the rows, so it must have a few entries in each to be worth having.
     tiles = max(1, min(cell_start[-1] // _SPARSE_TILE_CELLS, max(2, entries_per_row // 4)))
     tile_start = np.unique(np.searchsorted(cell_start, np.linspace(0, cell_start[-1], tiles + 1)))

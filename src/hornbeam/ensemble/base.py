@@ -22,6 +22,7 @@ from hornbeam.data.values import value_from_json, value_to_json
 from hornbeam.ensemble.learner import Sample, per_node
 from hornbeam.ensemble.parameters import KINDS, check
 from hornbeam.errors import DataError, ModelError, ParameterError
+from hornbeam.estimators.inputs import InputsOfBooster
 from hornbeam.model import Model
 from hornbeam.model.forest import LEAF
 from hornbeam.native.booster import Booster
@@ -49,7 +50,7 @@ def estimator(kind: _Class) -> _Class:
 
 
 @estimator
-class Ensemble(BaseEstimator):
+class Ensemble(InputsOfBooster, BaseEstimator):
     """A subclass writes `_fit`. A fit that fails leaves the estimator as it was."""
 
     random_state: Any = None
@@ -195,17 +196,6 @@ class Ensemble(BaseEstimator):
         """The leaf that each row reaches in each tree, (rows, trees)."""
         serving, asked = self._request(X)
         return serving.leaves(asked)
-
-    @property
-    def n_features_in_(self) -> int:
-        return self.get_booster().num_features()
-
-    @property
-    def feature_names_in_(self) -> NDArray[np.object_]:
-        names = self.get_booster().feature_names
-        if names is None:
-            raise AttributeError("feature_names_in_ is set only by a fit on named columns")
-        return np.array(names, object)
 
     @property
     def feature_importances_(self) -> F64:

@@ -5,7 +5,8 @@ import dataclasses
 import numpy as np
 
 from hornbeam.model import Forest
-from hornbeam.model.forest import LEAF, starts_of
+from hornbeam.model.forest import LEAF
+from hornbeam.runtime.spans import starts_of
 
 
 def pruned(tree: Forest, cost: float) -> Forest:

@@ -8,6 +8,7 @@ from sklearn.exceptions import NotFittedError
 
 from hornbeam.errors import DataError, ModelError
 from hornbeam.estimators.fitting import Fitting, Sample, evaluation_samples
+from hornbeam.estimators.inputs import InputsOfBooster
 from hornbeam.estimators.parameters import Parameters, parameter_names
 from hornbeam.model import Model
 from hornbeam.native.booster import Booster
@@ -19,7 +20,7 @@ from hornbeam.params import SETTINGS
 IterationRange = tuple[int, int] | None
 
 
-class XGBModel(Fitting):
+class XGBModel(InputsOfBooster, Fitting):
     """Gradient-boosted trees with XGBoost's parameters and defaults, and Hornbeam's own."""
 
     def fit(
@@ -151,17 +152,6 @@ class XGBModel(Fitting):
         if not history:
             raise AttributeError("evals_result_ is set only by a fit with an evaluation set")
         return {data: {k: list(v) for k, v in scores.items()} for data, scores in history.items()}
-
-    @property
-    def n_features_in_(self) -> int:
-        return self.get_booster().num_features()
-
-    @property
-    def feature_names_in_(self) -> NDArray[np.object_]:
-        names = self.get_booster().feature_names
-        if names is None:
-            raise AttributeError("feature_names_in_ is set only by a fit on named columns")
-        return np.array(names, object)
 
     @property
     def best_iteration(self) -> int:

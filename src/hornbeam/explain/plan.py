@@ -11,10 +11,10 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from hornbeam.model.forest import LEAF, Forest, starts_of
+from hornbeam.model.forest import LEAF, Forest
 from hornbeam.predict.nodes import Nodes
 from hornbeam.runtime.jit import helper, kernel, task
-from hornbeam.runtime.spans import F64, I32, I64, Bools, F64x2, I32x2, I64x2, round_up
+from hornbeam.runtime.spans import F64, I32, I64, Bools, F64x2, I32x2, I64x2, round_up, starts_of
 from hornbeam.runtime.structs import Struct
 from hornbeam.runtime.team import Team
 

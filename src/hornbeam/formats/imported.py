@@ -12,9 +12,9 @@ from hornbeam.data.schema import Column
 from hornbeam.data.values import canonical
 from hornbeam.model import Forest, Model
 from hornbeam.model.checks import MAX_NODES, check_depth, check_model, require, within_limit
-from hornbeam.model.forest import LEAF, starts_of, take_runs
+from hornbeam.model.forest import LEAF, take_runs
 from hornbeam.runtime.jit import kernel
-from hornbeam.runtime.spans import F64, I32, I64, F64x2
+from hornbeam.runtime.spans import F64, I32, I64, F64x2, starts_of
 
 MAX_CODES = 2**22  # of all features together, where a file gives codes without names
 _PER_NODE = ("feature", "threshold", "default_left", "gain", "cover", "value")

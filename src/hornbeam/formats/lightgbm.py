@@ -14,8 +14,9 @@ from hornbeam.errors import ModelError
 from hornbeam.formats.imported import arrange, category_columns, finish
 from hornbeam.model import Forest, Model
 from hornbeam.model.checks import MAX_OUTPUTS, check_runs, require, within_limit
-from hornbeam.model.forest import LEAF, starts_of
+from hornbeam.model.forest import LEAF
 from hornbeam.params import parse
+from hornbeam.runtime.spans import starts_of
 
 # Hornbeam's nearest objective with the same link, so that predictions agree.
 _OBJECTIVES = {

@@ -9,8 +9,9 @@ from hornbeam.data.schema import NUMBER, Column, Schema
 from hornbeam.errors import ModelError
 from hornbeam.metrics import links
 from hornbeam.model import Forest, Model
-from hornbeam.model.forest import LEAF, starts_of
+from hornbeam.model.forest import LEAF
 from hornbeam.objectives import objective_for
+from hornbeam.runtime.spans import starts_of
 
 try:
     from onnx import TensorProto, helper, numpy_helper

@@ -22,7 +22,18 @@ from hornbeam.grow.state import NONE, Desk, Growth
 from hornbeam.runtime import simd
 from hornbeam.runtime.jit import helper, kernel, task
 from hornbeam.runtime.ordering import count_below
-from hornbeam.runtime.spans import F64, I32, I64, U8, Bools, I32x2, I64x2, clear, copy_into
+from hornbeam.runtime.spans import (
+    F64,
+    I32,
+    I64,
+    U8,
+    Bools,
+    I32x2,
+    I64x2,
+    clear,
+    copy_into,
+    starts_of,
+)
 from hornbeam.runtime.structs import Address, Struct
 from hornbeam.runtime.target import HAS_AVX512
 from hornbeam.runtime.team import call, run
@@ -47,7 +58,7 @@ def sort_entries(columns: Columns, weight: F64 | None) -> SortedEntries:
     if weight is not None:  # a row of no weight is no row
         _find_missing(columns, rows[weight > 0], bins, has_missing)
     counts[cuts.start[:-1] + default_bin] = 0
-    cell_start = np.append(0, np.cumsum(counts))
+    cell_start = starts_of(counts)
     feature_start, total = cell_start[cuts.start], cell_start[-1]
     goals = np.linspace(0, total, min(_MOST_BLOCKS, total // _LEAST_BLOCK + 1) + 1)
     block_start = np.unique(feature_start[np.searchsorted(feature_start, goals)])

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hornbeam.model.slopes import FIELDS, SLOPE
+from hornbeam.runtime.spans import starts_of
 
 LEAF = -1
 
@@ -113,13 +114,6 @@ _ITEM_TYPES: dict[str, Any] = {
     "categories": np.int32,
 }
 ARRAY_TYPES = _START_TYPES | _ITEM_TYPES
-
-
-def starts_of(lengths: NDArray[np.integer[Any]]) -> NDArray[np.int64]:
-    """Where each of some consecutive runs starts, and then where the last one ends."""
-    starts = np.zeros(len(lengths) + 1, np.int64)
-    np.cumsum(lengths, out=starts[1:])
-    return starts
 
 
 def take_runs(

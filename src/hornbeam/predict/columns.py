@@ -13,12 +13,12 @@ import dataclasses
 import numpy as np
 from numpy.typing import NDArray
 
-from hornbeam.model.forest import Forest, starts_of
+from hornbeam.model.forest import Forest
 from hornbeam.predict.nodes import Nodes
 from hornbeam.predict.packed import Packed
 from hornbeam.runtime.jit import helper, kernel
 from hornbeam.runtime.lookup import PADDING, opaque
-from hornbeam.runtime.spans import F32, F64, I64, U8
+from hornbeam.runtime.spans import F32, F64, I64, U8, starts_of
 from hornbeam.runtime.structs import Struct
 
 THRESHOLDS_PER_COLUMN = 254

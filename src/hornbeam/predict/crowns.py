@@ -17,13 +17,13 @@ there: the rows that go right in it are marked, and their positions count from P
 
 import numpy as np
 
-from hornbeam.model.forest import LEAF, Forest, starts_of
+from hornbeam.model.forest import LEAF, Forest
 from hornbeam.predict.columns import Columns, plan_columns
 from hornbeam.predict.nodes import Nodes
 from hornbeam.predict.packed import Packed
 from hornbeam.runtime.jit import helper, kernel
 from hornbeam.runtime.lookup import PADDING, wide_table
-from hornbeam.runtime.spans import F64, I32, I64, U8, Bools, I64x2, aligned
+from hornbeam.runtime.spans import F64, I32, I64, U8, Bools, I64x2, aligned, starts_of
 from hornbeam.runtime.structs import Struct
 
 POSITIONS = 256

@@ -11,9 +11,8 @@ from hornbeam.data.schema import Schema
 from hornbeam.data.table import DenseTable, Table, read_column
 from hornbeam.errors import DataError
 from hornbeam.model.derived import NO_COLUMN, Derived
-from hornbeam.model.forest import starts_of
 from hornbeam.runtime.jit import brief_kernel, helper, kernel, task
-from hornbeam.runtime.spans import F32, F64, I32, I64, F32x2, F64x2, I32x2, scratch
+from hornbeam.runtime.spans import F32, F64, I32, I64, F32x2, F64x2, I32x2, scratch, starts_of
 from hornbeam.runtime.structs import Struct
 from hornbeam.runtime.team import hire, thread_count
 

@@ -9,12 +9,12 @@ steps to itself.
 import numpy as np
 from numpy.typing import NDArray
 
-from hornbeam.model.forest import LEAF, Forest, starts_of
+from hornbeam.model.forest import LEAF, Forest
 from hornbeam.predict.nodes import Nodes
 from hornbeam.runtime.jit import helper, kernel
 from hornbeam.runtime.lookup import opaque
 from hornbeam.runtime.simd import maximum, reinterpret
-from hornbeam.runtime.spans import F64, I32, I64, U8, aligned
+from hornbeam.runtime.spans import F64, I32, I64, U8, aligned, starts_of
 from hornbeam.runtime.structs import Struct
 
 CATEGORICAL = 1 << 30  # in a node's cell number

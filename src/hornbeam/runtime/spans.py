@@ -31,13 +31,11 @@ I64 = Annotated[NDArray[np.int64], np.int64, 1]
 F32 = Annotated[NDArray[np.float32], np.float32, 1]
 F64 = Annotated[NDArray[np.float64], np.float64, 1]
 U8x2 = Annotated[NDArray[np.uint8], np.uint8, 2]
-U16x2 = Annotated[NDArray[np.uint16], np.uint16, 2]
 I32x2 = Annotated[NDArray[np.int32], np.int32, 2]
 I64x2 = Annotated[NDArray[np.int64], np.int64, 2]
 F32x2 = Annotated[NDArray[np.float32], np.float32, 2]
 F64x2 = Annotated[NDArray[np.float64], np.float64, 2]
 I64x3 = Annotated[NDArray[np.int64], np.int64, 3]
-F32x3 = Annotated[NDArray[np.float32], np.float32, 3]
 F64x3 = Annotated[NDArray[np.float64], np.float64, 3]
 
 CACHE_LINE = 64
@@ -56,6 +54,13 @@ def aligned(shape: int | tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
     raw = np.zeros(size + CACHE_LINE, np.uint8)
     start = -data_address(raw) % CACHE_LINE
     return raw[start : start + size].view(dtype).reshape(shape)
+
+
+def starts_of(lengths: NDArray[np.integer[Any]] | list[int]) -> NDArray[np.int64]:
+    """Where each of some consecutive runs starts, and then where the last one ends."""
+    starts = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=starts[1:])
+    return starts
 
 
 def round_up(count: int, multiple: int) -> int:

@@ -13,7 +13,7 @@ from hornbeam.data.cuts import Cuts, choose_edges, edges_of, whole_weights
 from hornbeam.data.page import fill_page, make_page
 from hornbeam.params.declared import MAX_BINS
 from hornbeam.runtime.jit import helper, task
-from hornbeam.runtime.spans import F64, I64, F32x2, I32x2, I64x2, clear, view_as
+from hornbeam.runtime.spans import F64, I64, F32x2, I32x2, I64x2, clear, starts_of, view_as
 from hornbeam.runtime.structs import Struct
 from hornbeam.runtime.team import Team
 
@@ -37,7 +37,7 @@ class Recutter:
 
     def __init__(self, fine: Columns, max_bin: int, team: Team) -> None:
         bins = np.where(fine.cuts.categorical, fine.cuts.bins, np.minimum(fine.cuts.bins, max_bin))
-        start = np.append(0, np.cumsum(bins))
+        start = starts_of(bins)
         places = np.arange(start[-1]) + np.repeat(fine.cuts.start[:-1] - start[:-1], bins)
         cuts = Cuts(start, fine.cuts.values[places], fine.cuts.categorical)
         is_fixed = bins == fine.cuts.bins

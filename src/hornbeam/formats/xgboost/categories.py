@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from hornbeam.data.schema import Column, Schema
 from hornbeam.formats.xgboost.objectives import refusal
 from hornbeam.model.checks import check_runs
-from hornbeam.model.forest import Forest, starts_of, take_runs
+from hornbeam.model.forest import Forest, take_runs
+from hornbeam.runtime.spans import starts_of
 
 _INT64_TYPE = 15  # XGBoost's number for the type of a feature's integer names
 _UNSIGNED_TYPES = {12: np.uint16, 14: np.uint32, 16: np.uint64}

@@ -16,8 +16,9 @@ from hornbeam.formats.xgboost.trees import Trees, collect, only
 from hornbeam.model import Forest, Model
 from hornbeam.model.checks import MAX_OUTPUTS, check_runs, in_range, require, within_limit
 from hornbeam.model.float32 import boundary
-from hornbeam.model.forest import LEAF, starts_of
+from hornbeam.model.forest import LEAF
 from hornbeam.params import parse
+from hornbeam.runtime.spans import starts_of
 
 _PER_NODE = ("right_children", "split_indices", "split_conditions", "default_left")
 

@@ -7,9 +7,8 @@ the list, or says what is wrong with it.
 import numpy as np
 
 from hornbeam.formats.xgboost.trees import FIELDS, Runs, Trees
-from hornbeam.model.forest import starts_of
 from hornbeam.runtime.jit import helper, kernel
-from hornbeam.runtime.spans import I64, U8, I64x2, copy_into
+from hornbeam.runtime.spans import I64, U8, I64x2, copy_into, starts_of
 from hornbeam.runtime.structs import Struct
 
 MARKERS = {"f4": b"d", "i1": b"i", "u1": b"U", "i4": b"l", "i8": b"L"}

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hornbeam.model.checks import require
-from hornbeam.model.forest import starts_of
+from hornbeam.runtime.spans import starts_of
 
 FIELDS: dict[str, np.dtype[Any]] = {
     name: np.dtype(code)

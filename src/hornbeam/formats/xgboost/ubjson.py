@@ -10,8 +10,7 @@ from hornbeam.errors import ModelError
 from hornbeam.formats.xgboost.scanning import MARKERS, copy_runs, scan
 from hornbeam.formats.xgboost.trees import Runs, Trees
 from hornbeam.model.checks import require
-from hornbeam.model.forest import starts_of
-from hornbeam.runtime.spans import U8
+from hornbeam.runtime.spans import U8, starts_of
 
 _LAYOUTS = {"i": "b", "U": "B", "I": "h", "l": "i", "L": "q", "d": "f", "D": "d"}
 _NUMBERS = {ord(marker): struct.Struct(f">{code}") for marker, code in _LAYOUTS.items()}

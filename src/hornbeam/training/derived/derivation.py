@@ -13,12 +13,11 @@ from hornbeam.errors import ParameterError
 from hornbeam.grow.settings import Weights, directions_of, groups_of
 from hornbeam.model import Model
 from hornbeam.model.derived import CALENDAR_PARTS, GROUP_SIZE, NO_COLUMN, Derived
-from hornbeam.model.forest import starts_of
 from hornbeam.params import Params
 from hornbeam.predict.deriving import Deriver, beside
 from hornbeam.runtime.collective import Collective
 from hornbeam.runtime.hashing import key_of
-from hornbeam.runtime.spans import F64, I32, I64, F32x2, F64x2
+from hornbeam.runtime.spans import F64, I32, I64, F32x2, F64x2, starts_of
 from hornbeam.runtime.team import Team, hire, thread_count
 from hornbeam.training.dataset import Dataset
 from hornbeam.training.derived.number_pairs import with_number_pairs
