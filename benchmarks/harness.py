@@ -12,12 +12,14 @@ import numpy as np
 import pandas as pd
 
 
-def arguments(description: str | None, workloads: Iterable[str]) -> argparse.ArgumentParser:
+def arguments(
+    description: str | None, workloads: Iterable[str], repeats: int = 3
+) -> argparse.ArgumentParser:
     names = list(workloads)
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("workloads", nargs="*", default=names, help=f"of: {' '.join(names)}")
     parser.add_argument("--data", type=Path, help="folder of real data sets; else generated ones")
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=repeats)
     return parser
 
 
@@ -94,6 +96,12 @@ def interleaved(jobs: Mapping[str, Callable[[], Any]], repeats: int) -> dict[str
             if name not in best or seconds < best[name].seconds:
                 best[name] = Timing(seconds, result)
     return best
+
+
+def megabytes(field: str) -> float:
+    """Of this process, by a field's name in Linux's status file."""
+    lines = Path("/proc/self/status").read_text().splitlines()
+    return next(int(line.split()[1]) for line in lines if line.startswith(field)) / 1024
 
 
 def geometric_mean(values: Iterable[float]) -> float:
