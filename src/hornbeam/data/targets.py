@@ -30,6 +30,8 @@ class Targets:
     upper_bound: NDArray[np.float64] | None = None
     # (rows,) codes. Target statistics keep the labels of a cluster's rows from each other.
     cluster: NDArray[np.int64] | None = None
+    # (rows,) codes, rising with time. Target statistics then give a row only earlier labels.
+    time: NDArray[np.int64] | None = None
 
     def take(self, rows: NDArray[np.integer[Any]]) -> "Targets":
         arrays = {
