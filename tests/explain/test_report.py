@@ -5,13 +5,17 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from hornbeam.data.table import DenseTable
 from hornbeam.data.targets import make_targets
+from hornbeam.ensemble import AdaBoostRegressor
 from hornbeam.errors import DataError
 from hornbeam.explain.display import summary_html
 from hornbeam.explain.plots.diagnostics import group_means
 from hornbeam.explain.report import report_html
+from hornbeam.explain.scales import for_scoring
 from hornbeam.model import Forest
 from hornbeam.params import Params
+from hornbeam.predict import Predictor
 from tests.support.forests import random_model, random_table, slow_margin
 from tests.support.names import CATEGORIES, NAMES, oddly_named_model
 
@@ -134,3 +138,15 @@ def test_the_notebook_display_takes_any_history(scores):
     source = summary_html(random_model(history={"test": {"rmse": scores}}))
     assert ("polyline" in source) == (1.0 in scores)
     assert "nan" not in source
+
+
+def test_a_median_of_trees_is_scored_as_one_prediction():
+    X = np.random.default_rng(0).normal(size=(200, 3))
+    fitted = AdaBoostRegressor(n_estimators=5, random_state=0).fit(X, X[:, 0])
+    model, table = fitted.__hornbeam_model__(), DenseTable(X)
+    judged, margin = for_scoring(model, Predictor(model).margin(table))
+    assert judged.outputs == 1
+    np.testing.assert_array_equal(margin[:, 0], fitted.predict(X))
+    page = report_html(model, table, make_targets(200, label=X[:, 0]))
+    assert "rmse" in page
+    assert "SHAP" not in page

@@ -14,13 +14,13 @@ import numpy as np
 from hornbeam.ensemble.adaboost import LEAST_SHARE
 from hornbeam.ensemble.base import Fitted, Random, Regressor, estimator
 from hornbeam.ensemble.learner import Sample, first_rounds, with_trees
-from hornbeam.ensemble.medians import weighted_medians
 from hornbeam.ensemble.parameters import whole
 from hornbeam.ensemble.resampling import copies
 from hornbeam.ensemble.tree import Response, new_seed
 from hornbeam.ensemble.weak import OfWeakRegressionTrees
 from hornbeam.model.checks import MAX_OUTPUTS
 from hornbeam.params.setting import Kind, choice
+from hornbeam.predict.medians import weighted_medians
 from hornbeam.runtime.spans import F64, F64x2
 
 _LOSSES: dict[str, Any] = {

@@ -25,6 +25,7 @@ from hornbeam.errors import DataError, ModelError, ParameterError
 from hornbeam.estimators.inputs import InputsOfBooster
 from hornbeam.model import Model
 from hornbeam.model.forest import LEAF
+from hornbeam.model.model import ENSEMBLE_RECORD
 from hornbeam.native.booster import Booster
 from hornbeam.native.serving import Request, Serving, squeezed
 from hornbeam.native.state import Path
@@ -32,7 +33,6 @@ from hornbeam.params.setting import Kind
 from hornbeam.runtime.spans import F64, F64x2
 from hornbeam.training.dataset import Dataset
 
-_RECORD = "hornbeam.ensemble"  # the model's attribute that holds what is not in its trees
 _ESTIMATORS: dict[str, type["Ensemble"]] = {}
 _Class = TypeVar("_Class", bound=type)
 
@@ -124,10 +124,12 @@ class Ensemble(InputsOfBooster, BaseEstimator):
         params = dataclasses.replace(
             model.params, num_class=model.outputs * is_multiclass, base_score=None, nthread=0
         )
-        return dataclasses.replace(model, params=params, attributes={_RECORD: json.dumps(record)})
+        return dataclasses.replace(
+            model, params=params, attributes={ENSEMBLE_RECORD: json.dumps(record)}
+        )
 
     def _adopt(self, model: Model) -> None:
-        fitted = json.loads(model.attributes[_RECORD])["fitted"]
+        fitted = json.loads(model.attributes[ENSEMBLE_RECORD])["fitted"]
         for name in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, name)
         for name, value in fitted.items():
@@ -293,10 +295,10 @@ def as_log_odds(model: Model) -> Model:
 def load(fname: Path | bytes | bytearray) -> Ensemble:
     """The estimator that `save_model` wrote, whatever its kind."""
     model = Booster(model_file=fname).__hornbeam_model__()
-    if _RECORD not in model.attributes:
+    if ENSEMBLE_RECORD not in model.attributes:
         raise ModelError("this model was not made by hornbeam.ensemble: load it into a Booster")
     try:
-        loaded: Ensemble = _from_json(json.loads(model.attributes[_RECORD]))
+        loaded: Ensemble = _from_json(json.loads(model.attributes[ENSEMBLE_RECORD]))
         loaded._adopt(model)
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise ModelError(

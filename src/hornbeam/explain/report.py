@@ -24,6 +24,7 @@ from hornbeam.metrics import Metric, metric_for
 from hornbeam.model.model import Model
 from hornbeam.objectives import objective_for
 from hornbeam.predict import Predictor
+from hornbeam.predict.medians import median_weights
 from hornbeam.runtime.collective import ALONE
 from hornbeam.runtime.spans import F64, I64, F64x2, F64x3
 from hornbeam.runtime.team import hire, thread_count
@@ -60,8 +61,9 @@ def report_html(
     parts = [
         page.definitions(facts(model)),
         page.section("Performance", lead, cards or _learning(model)),
-        *_explanation(model, table, targets),
     ]
+    if median_weights(model) is None:  # a median is no sum of the features' parts
+        parts += _explanation(model, table, targets)
     if chosen := settings(model):
         parts.append(
             page.folded("Settings that differ from the defaults", page.definitions(chosen))

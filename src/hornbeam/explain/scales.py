@@ -7,8 +7,9 @@ from numpy.typing import NDArray
 
 from hornbeam.metrics.links import EXPONENTIAL, LOGISTIC, SIGMOID, SOFTMAX, STEP, Link
 from hornbeam.model.forest import LEAF
-from hornbeam.model.model import Model
+from hornbeam.model.model import ENSEMBLE_RECORD, Model
 from hornbeam.objectives import objective_for
+from hornbeam.predict.medians import median_weights, weighted_medians
 
 
 def _link(model: Model) -> Link:
@@ -32,10 +33,16 @@ def predictions(model: Model, margin: NDArray[np.float64]) -> NDArray[np.float64
 
 
 def for_scoring(model: Model, margin: NDArray[np.float64]) -> tuple[Model, NDArray[np.float64]]:
-    """A forest's margins are its classes' shares, fitted by squared error. To be judged as a
-    classifier it needs a classifier's objective, margins and intercept; its trees do not follow."""
+    """A model and margins to be judged by the usual metrics; its trees do not follow.
+
+    AdaBoost's regression trees are pooled by their median. A forest's margins are its classes'
+    shares, fitted by squared error, and become a classifier's.
+    """
+    if (weights := median_weights(model)) is not None:
+        medians = weighted_medians(margin.T, weights, model.params.nthread)
+        return dataclasses.replace(model, intercept=model.intercept[:1]), medians[:, None]
     is_of_shares = model.classes and model.params.objective == "reg:squarederror"
-    if not is_of_shares or "hornbeam.ensemble" not in model.attributes:
+    if not is_of_shares or ENSEMBLE_RECORD not in model.attributes:
         return model, margin
     forest, is_binary = model.forest, model.outputs == 1
     cover = forest.cover * (forest.left == LEAF)

@@ -13,6 +13,8 @@ from hornbeam.model.derived import Derived
 from hornbeam.model.forest import Forest
 from hornbeam.params import Params
 
+ENSEMBLE_RECORD = "hornbeam.ensemble"  # the attribute in which such an estimator keeps the rest
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Model:
