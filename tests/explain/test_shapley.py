@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from hornbeam.data.schema import Schema
 from hornbeam.data.table import DenseTable
-from hornbeam.errors import DataError, ParameterError
+from hornbeam.errors import DataError, ModelError, ParameterError
 from hornbeam.explain.shapley import Explainer
 from hornbeam.formats import from_bytes
 from hornbeam.model import Forest, Model
@@ -24,6 +24,7 @@ from tests.support.forests import (
     random_table,
     slow_goes_right,
     slow_margin,
+    slow_terms,
 )
 
 
@@ -35,7 +36,10 @@ def close(found, wanted):
 def expectation(forest, root, node, matrix, known):
     """A subtree's output (rows, leaf width) when unknown features follow the cover."""
     if forest.feature[node] < 0:
-        return np.tile(forest.value[node], (len(matrix), 1))
+        value = np.tile(forest.value[node], (len(matrix), 1))
+        for term in forest.slopes[node] if forest.slopes.size else ():
+            value[:, 0] += slow_terms(term, matrix[:, int(term[0])]) * (term[0] in known)
+        return value
     left = root + forest.left[node]
     covers = forest.cover[left : left + 2]
     rightward = covers[1] / covers.sum() if covers.sum() else 0.5
@@ -108,6 +112,8 @@ MODELS = {
     "outputs": lambda: random_model(5, width=4, rounds=2, depth=3, outputs=3, parallel_trees=2),
     "vector leaves": lambda: random_model(6, width=4, rounds=3, outputs=3, vector_leaves=True),
     "infinite": lambda: random_model(7, width=4, depth=5, rounds=3, infinite=True),
+    "linear": lambda: random_model(9, width=5, depth=5, rounds=3, terms=3, categories={0: 4}),
+    "linear, deep": lambda: random_model(9, width=4, rounds=1, depth=20, max_leaves=50, terms=2),
     "zero cover": lambda: with_empty_nodes(random_model(8, width=3, depth=6, rounds=3)),
 }
 
@@ -146,6 +152,8 @@ def test_approximate_values_follow_the_path(model):
                 mean = expectation(forest, root, node, row[None], ())[0]
                 cells[:, feature] += mean - before
                 if (feature := forest.feature[node]) < 0:
+                    for term in forest.slopes[node] if forest.slopes.size else ():
+                        cells[:, int(term[0])] += slow_terms(term, row[int(term[0])])
                     break
                 right = slow_goes_right(forest, node, row[feature])
                 node, before = root + forest.left[node] + right, mean
@@ -280,6 +288,13 @@ def test_no_rows_and_no_trees():
     assert not values[..., :-1].any()
     assert (values[..., -1] == model.intercept).all()
     close(Explainer(bare).interactions(table).sum(axis=-1), values)
+
+
+def test_a_slope_off_its_path_is_refused():
+    model = random_model(depth=1, terms=1)
+    model.forest.slopes[1, 0, 0] = (model.forest.feature[0] + 1) % 6
+    with pytest.raises(ModelError, match="not on its path"):
+        Explainer(model).contributions(random_table(model, 2))
 
 
 def test_bad_requests_are_refused():

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from hornbeam.data.table import DenseTable, SparseTable
 from hornbeam.predict import Predictor
-from hornbeam.predict.crowns import IS_UNIFORM
+from hornbeam.predict.crowns import STEP
 from hornbeam.predict.engines import DIRECT, LEVELS, LOCKSTEP, Engines
 from hornbeam.predict.job import Job
 from hornbeam.runtime.team import hire
@@ -28,6 +28,8 @@ SHAPES = {
     "categories": {"categories": {0: 5, 1: 255, 2: 256, 3: 3000}, "depth": 7},
     "only categories": {"width": 1, "categories": {0: 70}},
     "large with categories": {"categories": {0: 9, 3: 700}, "depth": 20, "max_leaves": 900},
+    "linear": {"terms": 3, "outputs": 2, "categories": {0: 5}},
+    "large and linear": {"terms": 1, "depth": 20, "max_leaves": 600},
     "lopsided": {"depth": 60, "max_leaves": 700, "grid": None, "infinite": True, "width": 19},
 }
 LAYOUTS = {
@@ -69,7 +71,7 @@ def test_leaves_match_the_slow_walk(shape, layout):
     model = model_of(shape)
     table = LAYOUTS[layout](random_rows(model, 300, infinite=True, zeros=0.2))
     expected = slow_leaves(model.forest, table)[:, 2:]
-    for engine in (DIRECT, LOCKSTEP):
+    for engine in ENGINES:
         leaves = np.full(expected.shape, -1, np.int32)
         job = Job(table, range(2, model.forest.trees), leaves=leaves)
         with hire(2) as team:
@@ -77,7 +79,7 @@ def test_leaves_match_the_slow_walk(shape, layout):
         np.testing.assert_array_equal(leaves, expected, engine)
 
 
-@pytest.mark.parametrize("rows", [1, 127, 128, 129, 511, 512, 513, 1025])
+@pytest.mark.parametrize("rows", [1, 33, 127, 128, 129, 511, 512, 513, 1025])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_a_row_gets_the_same_bits_in_any_batch_on_any_threads(rows, dtype):
     model = model_of("lopsided")
@@ -193,11 +195,14 @@ ODD_ONES = {
 @pytest.mark.parametrize("odd_one", ODD_ONES)
 def test_symmetric_and_nearly_symmetric_trees(odd_one):
     rng = np.random.default_rng(0)
-    trees = [symmetric_tree(rng, depth, ODD_ONES[odd_one]) for depth in (1, 3, 4, 5, 6, 8, 10)]
+    trees = [symmetric_tree(rng, depth, ODD_ONES[odd_one]) for depth in (1, 3, 4, 5, 6, 8, 9, 11)]
     model = dataclasses.replace(random_model(width=3, categories={0: 8}), forest=forest_of(trees))
     engines = Engines(model.forest, model.schema.category_counts())
     table = DenseTable(random_rows(model, 2000, missing=0.3))
     margin = margin_by(LEVELS, model, table, engines=engines)
     np.testing.assert_array_equal(margin, slow_margin(model, table))
-    is_uniform = engines.by_levels.crowns.levels[:27, IS_UNIFORM]
-    assert is_uniform.all() == (odd_one == "none")
+    assert engines.by_levels.crowns.levels[:, STEP].all() == (odd_one == "none")
+    leaves = np.empty((table.rows, len(trees)), np.int32)
+    with hire(1) as team:
+        engines.run(LEVELS, Job(table, range(len(trees)), leaves=leaves), team)
+    np.testing.assert_array_equal(leaves, slow_leaves(model.forest, table))

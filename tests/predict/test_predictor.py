@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
+import hornbeam
 from hornbeam.data.schema import Column, Schema
 from hornbeam.data.table import DenseTable, SparseTable
 from hornbeam.errors import DataError, ParameterError
@@ -26,6 +27,7 @@ SHAPES = {
     "classes": {"outputs": 3, "parallel_trees": 2},
     "vector leaves": {"outputs": 3, "vector_leaves": True},
     "categories": {"categories": {0: 5, 3: 700}},
+    "linear": {"terms": 2},
     "lopsided": {"depth": 30, "max_leaves": 90, "grid": None, "infinite": True},
 }
 
@@ -43,6 +45,7 @@ def test_predictions_match_the_slow_walk(shape, is_sparse):
 ROW_SHAPES = SHAPES | {
     "heads alone": {"rounds": 300, "depth": 6, "grid": None, "width": 3, "infinite": True},
     "heads, then deeper": {"rounds": 140, "depth": 9, "split_chance": 0.7},
+    "heads of linear leaves": {"rounds": 30, "terms": 3},
     "heads of classes": {"rounds": 50, "outputs": 3},
     "heads of vector leaves": {"rounds": 30, "outputs": 2, "vector_leaves": True},
     "heads of 128 columns": {"rounds": 40, "depth": 6, "width": 128, "split_chance": 1},
@@ -82,14 +85,17 @@ def test_the_quick_margin_declines_a_row_that_needs_reading():
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("shape", ["plain", "heads of classes", "heads of vector leaves"])
-def test_repeated_small_matrices_get_quick_margins(shape, dtype):
+@pytest.mark.parametrize("shape", ["linear", "heads of classes", "heads of vector leaves"])
+@pytest.mark.parametrize("count", [3, 70, 300])
+def test_repeated_small_matrices_get_quick_margins(shape, dtype, count):
     model = random_model(3, best_round=3, **ROW_SHAPES[shape])
-    predictor, rows = Predictor(model), random_rows(model, 30).astype(dtype)
+    predictor, rows = Predictor(model), random_rows(model, count).astype(dtype)
     answers = [predictor.quick_margins(rows) for _ in range(20)]
     assert answers[0] is None
     np.testing.assert_array_equal(answers[-1], slow_margin(model, rows))
-    others = [rows[0], rows[:0], rows[::2], rows[:, :5].copy(), np.ones((2, 6), int)]
+    np.testing.assert_array_equal(predictor.quick_margins(rows[::-2]), answers[-1][::-2])
+    np.testing.assert_array_equal(answers[-2], answers[-1])
+    others = [rows[0], rows[:0], rows[:, :5].copy(), np.ones((2, 6), int)]
     assert [predictor.quick_margins(other) for other in others] == [None] * len(others)
 
 
@@ -175,3 +181,13 @@ def test_huge_tables_of_categories_are_not_built():
     assert predictor.margin(DenseTable([codes]))[:, 0].tolist() == [400, 0, 400] * 10_000
     assert [predictor.margin_of_row(codes[:1]) for _ in range(20)] == [400] * 20
     assert "packed" not in vars(predictor._engines)
+
+
+def test_plain_rows_of_a_model_with_derived_features_are_derived_first():
+    X = np.random.default_rng(0).normal(size=(400, 3))
+    booster = hornbeam.train({"number_pairs": [[0, 1]]}, hornbeam.DMatrix(X, X[:, 0] - X[:, 1]), 5)
+    assert booster.__hornbeam_model__().derived is not None
+    expected = booster.predict(hornbeam.DMatrix(X))
+    for _ in range(12):
+        np.testing.assert_array_equal(booster.inplace_predict(X[:5]), expected[:5])
+    assert booster.predict_row(X[0]) == expected[0]

@@ -1,5 +1,7 @@
 """Seeded random models, tables that suit them, and the slow, obvious walk."""
 
+import dataclasses
+
 import numpy as np
 from scipy import sparse
 
@@ -25,6 +27,7 @@ def random_model(
     max_leaves=None,
     grid=8,
     infinite=False,
+    terms=0,
     **model_fields,
 ):
     """A model of ragged trees, with covers that add up and split values that are their means.
@@ -32,7 +35,7 @@ def random_model(
     `categories` maps a feature to its count of levels. Thresholds are multiples of `1 / grid`, so
     that rows land exactly on them, or any float64 if `grid` is None; `infinite` adds some of
     ±inf. `split_chance=1` gives full trees; with `max_leaves`, random leaves are split until
-    there are that many. Other keywords (`params`, `classes`, ...) go to `Model`.
+    there are that many. `terms` makes leaves linear. Other keywords (`params`, ...) go to `Model`.
     """
     rng, categories = np.random.default_rng(seed), categories or {}
     leaf_width = outputs if vector_leaves else 1
@@ -53,12 +56,36 @@ def random_model(
         for _ in range(rounds * len(in_round))
     ]
     forest = forest_of(trees, np.tile(in_round, rounds), len(in_round), leaf_width)
+    if terms:
+        forest = dataclasses.replace(forest, slopes=_random_slopes(rng, forest, terms, categories))
     columns = {
         feature: Column("category", tuple(f"level{code}" for code in range(levels)))
         for feature, levels in categories.items()
     }
     fields = {"schema": Schema(width, columns=columns), "params": Params()} | model_fields
     return Model(forest=forest, intercept=rng.normal(size=outputs), **fields)
+
+
+def _random_slopes(rng, forest, terms, categories):
+    """In the numeric features nearest each leaf, as in training."""
+    slopes, above = np.zeros((len(forest.feature), terms, 5)), {}
+    roots = np.repeat(forest.tree_start[:-1], np.diff(forest.tree_start))
+    for node, feature in enumerate(forest.feature):
+        path = above.get(node, [])
+        if feature != LEAF:
+            left = roots[node] + forest.left[node]
+            above[left] = above[left + 1] = [feature] * (feature not in categories) + path
+            continue
+        for term, used in zip(slopes[node], dict.fromkeys(path), strict=False):
+            lowest, centre, highest = np.sort(rng.normal(size=3))
+            term[:] = used, rng.normal() / 4, centre, lowest, highest
+    return slopes
+
+
+def slow_terms(terms, values):
+    """What terms (..., 5) of linear leaves add, given the values of their features."""
+    _, slope, centre, lowest, highest = np.moveaxis(terms, -1, 0)
+    return slope * np.nan_to_num(np.clip(values, lowest, highest) - centre)
 
 
 def _on_grid(values, grid):
@@ -170,9 +197,14 @@ def slow_margin(model, data, rounds=None, base_margin=None):
     """Margins (rows, outputs): the intercept or base margin, then each leaf in tree order."""
     forest = model.forest.take_rounds(model.default_rounds if rounds is None else rounds)
     leaves = slow_leaves(forest, data)
+    matrix = data.to_numpy() if hasattr(data, "to_numpy") else np.asarray(data, np.float64)
     margin = np.empty((len(leaves), model.outputs))
     margin[:] = model.intercept if base_margin is None else base_margin.T
     for tree, first in enumerate(forest.tree_output):
-        values = forest.value[forest.tree_start[tree] + leaves[:, tree]]
-        margin[:, first : first + forest.leaf_width] += values
+        nodes = forest.tree_start[tree] + leaves[:, tree]
+        margin[:, first : first + forest.leaf_width] += forest.value[nodes]
+        for number in range(forest.slopes.shape[1]):
+            terms = forest.slopes[nodes, number]
+            values = matrix[np.arange(len(matrix)), terms[:, 0].astype(int)]
+            margin[:, first] += slow_terms(terms, values)
     return margin

@@ -3,6 +3,7 @@
 from hornbeam.explain.blocks import Job, leaf_place, read_block, rows_of, write_block
 from hornbeam.explain.plan import LEFT_CHILD, NODE, SHARE, Plan
 from hornbeam.model.forest import LEAF
+from hornbeam.model.slopes import FEATURE, added_by
 from hornbeam.predict.nodes import goes_right
 from hornbeam.runtime.jit import kernel, task
 from hornbeam.runtime.spans import F64x2, clear
@@ -46,5 +47,10 @@ def approximate_block(state: Approximation, item: int, thread: int) -> None:
                     child = root + plan.left[node] + goes_right(plan, node, values[column, row])
                     sums[column, row] += state.mean[child, place] - state.mean[node, place]
                     node = child
+                for number in range(plan.slopes.shape[1]):
+                    if plan.term_earlier[node, number]:
+                        term = plan.slopes[node, number]
+                        column = plan.column[int(term[FEATURE])]
+                        sums[column, row] += added_by(term, values[column, row])
         write_block(job, first, count, output, sums)
         clear(sums)

@@ -9,6 +9,9 @@ With c = a! b! / (a + b)!, each of the first gains `leaf * c / a`; each of the o
 Rows that went the same way at every split of a path form a *group*, and so do references. A leaf
 compares groups and not rows, so on all but deep trees the cost follows rows plus references, not
 their product. Failures are bits: a feature has the bit of the level of its first split on the path.
+
+A linear leaf's term is two more leaves: the row's own term, in a mix whose feature comes from the
+row, as if the reference had failed it; and the reference's term, as if the row had.
 """
 
 import numpy as np
@@ -32,6 +35,7 @@ from hornbeam.explain.plan import (
     SLOT,
     Plan,
 )
+from hornbeam.model.slopes import FEATURE, FIELDS, added_by
 from hornbeam.runtime.jit import helper, task
 from hornbeam.runtime.simd import count_ones, lane_numbers, load, select, splat, store
 from hornbeam.runtime.spans import (
@@ -44,12 +48,14 @@ from hornbeam.runtime.spans import (
     I64x3,
     aligned,
     clear,
+    copy_into,
     round_up,
 )
 from hornbeam.runtime.structs import Counter, Struct
 from hornbeam.runtime.vectors import Vector
 
 _LEVELS = 8  # to a vector
+_SPARE_SLOT = 1  # the root has no sibling
 
 
 def words_for(plan: Plan) -> int:
@@ -128,10 +134,8 @@ class Comparisons(Struct):
 @helper(inline=True)
 def _regroup(plan: Plan, crowd: _Crowd, split: int, bit: int, words: int) -> None:
     """Part each group by the way its rows go, and note what that fails for either child."""
-    slot, missing_right = (
-        plan.integers[split, SLOT],
-        not plan.integers[split, FLAGS] & MISSING_GOES_LEFT,
-    )
+    slot = plan.integers[split, SLOT]
+    missing_right = not plan.integers[split, FLAGS] & MISSING_GOES_LEFT
     level, renumbered = slot >> 1, crowd.renumbered
     values, threshold = split_values(plan, split, crowd.values, crowd.rows)
     old, new = crowd.group[level], crowd.group[level + 1]
@@ -185,9 +189,11 @@ def _fitting(comparison: Comparison, failures: I64, theirs: I64x2, groups: int, 
 
 
 @helper(inline=True)
-def _credit_leaf(comparison: Comparison, slot: int, leaf: float, words: int) -> None:
-    level, inverse, factors = slot >> 1, comparison.inverse, comparison.factors
-    theirs, their_groups = comparison.references.failures[slot], comparison.references.groups[level]
+def _credit_leaf(
+    comparison: Comparison, level: int, slot: int, their_slot: int, leaf: float, words: int
+) -> None:
+    inverse, factors, references = comparison.inverse, comparison.factors, comparison.references
+    theirs, their_groups = references.failures[their_slot], references.groups[level]
     for group in range(comparison.own.groups[level]):
         failures, credit = comparison.own.failures[slot, group], comparison.credit[group]
         fitting = _fitting(comparison, failures, theirs, their_groups, words)
@@ -209,27 +215,69 @@ def _credit_leaf(comparison: Comparison, slot: int, leaf: float, words: int) -> 
 
 
 @helper(inline=True)
-def _credit_leaves(comparison: Comparison, split: int, words: int) -> None:
-    """Credit each row for those of a split's children that are leaves."""
-    plan, own, references = comparison.plan, comparison.own, comparison.references
-    integers, sizes = plan.integers[split], comparison.sizes
-    level = (integers[SLOT] >> 1) + 1
-    clear(sizes[: references.groups[level]])
-    for row in range(references.rows):
-        sizes[references.group[level, row]] += comparison.share
-    clear(comparison.credit[: own.groups[level]])
-    for side in range(2):
-        if integers[FLAGS] & LEFT_IS_LEAF << side:
-            leaf = plan.value[integers[LEFT_CHILD] + side, comparison.place]
-            _credit_leaf(comparison, 2 * level + side, leaf, words)
-    for first in range(0, level, _LEVELS):
-        for row in range(own.rows):
-            owed, credit = comparison.owed[row], comparison.credit[own.group[level, row]]
-            store(owed, first, load(owed, first, _LEVELS) + load(credit, first, _LEVELS))
+def _factor(term: F64, crowd: _Crowd, column: int, row: int) -> float:
+    return added_by(term, crowd.values[column, row]) if len(term) else 1.0
 
 
 @helper(inline=True)
-def _compare_tree(comparison: Comparison, tree: int, words: int) -> None:
+def _weigh_references(comparison: Comparison, level: int, term: F64, column: int) -> None:
+    """Start a credit. Each reference counts as its term in a column, or as 1 if that is empty."""
+    references, sizes = comparison.references, comparison.sizes
+    clear(sizes[: references.groups[level]])
+    for row in range(references.rows):
+        factor = _factor(term, references, column, row)
+        sizes[references.group[level, row]] += comparison.share * factor
+    clear(comparison.credit[: comparison.own.groups[level]])
+
+
+@helper(inline=True)
+def _owe(comparison: Comparison, level: int, term: F64, column: int) -> None:
+    """Give each row its group's credit, times its term in a column unless that is empty."""
+    own = comparison.own
+    for first in range(0, level, _LEVELS):
+        for row in range(own.rows):
+            owed, credit = comparison.owed[row], comparison.credit[own.group[level, row]]
+            amounts = load(credit, first, _LEVELS) * _factor(term, own, column, row)
+            store(owed, first, load(owed, first, _LEVELS) + amounts)
+
+
+@helper(inline=True)
+def _credit_terms(comparison: Comparison, leaf: int, slot: int, words: int) -> None:
+    plan, level = comparison.plan, slot >> 1
+    for turn in range(2 * plan.slopes.shape[1]):
+        earlier, term = plan.term_earlier[leaf, turn >> 1], plan.slopes[leaf, turn >> 1]
+        if not earlier:
+            continue
+        bit, column = comparison.bit[(earlier >> 1) - 1], plan.column[int(term[FEATURE])]
+        is_own = turn & 1
+        failing = comparison.references if is_own else comparison.own
+        copy_into(failing.failures[_SPARE_SLOT], failing.failures[slot][: failing.groups[level]])
+        for group in range(failing.groups[level]):
+            failing.failures[_SPARE_SLOT, group, bit >> 6] |= 1 << (bit & 63)
+        own_slot, their_slot = (slot, _SPARE_SLOT) if is_own else (_SPARE_SLOT, slot)
+        _weigh_references(comparison, level, term[: 0 if is_own else FIELDS], column)
+        _credit_leaf(comparison, level, own_slot, their_slot, 1.0, words)
+        _owe(comparison, level, term[: FIELDS if is_own else 0], column)
+
+
+@helper(inline=True)
+def _credit_leaves(comparison: Comparison, split: int, words: int, has_slopes: int) -> None:
+    """Credit each row for those of a split's children that are leaves."""
+    plan, integers, no_term = comparison.plan, comparison.plan.integers[split], comparison.sizes[:0]
+    level, left = (integers[SLOT] >> 1) + 1, integers[LEFT_CHILD]
+    _weigh_references(comparison, level, no_term, 0)
+    for side in range(2):
+        if integers[FLAGS] & LEFT_IS_LEAF << side:
+            slot, leaf = 2 * level + side, plan.value[left + side, comparison.place]
+            _credit_leaf(comparison, level, slot, slot, leaf, words)
+    _owe(comparison, level, no_term, 0)
+    if has_slopes:
+        for side in range(2):
+            _credit_terms(comparison, left + side, 2 * level + side, words)
+
+
+@helper(inline=True)
+def _compare_tree(comparison: Comparison, tree: int, words: int, has_slopes: int) -> None:
     plan, bit, owed = comparison.plan, comparison.bit, comparison.owed
     stop = plan.split_start[tree + 1]
     for split in range(plan.split_start[tree], stop):
@@ -239,7 +287,7 @@ def _compare_tree(comparison: Comparison, tree: int, words: int) -> None:
         _regroup(plan, comparison.own, split, bit[level], words)
         _regroup(plan, comparison.references, split, bit[level], words)
         if integers[FLAGS] & BOTH_ARE_LEAVES:
-            _credit_leaves(comparison, split, words)
+            _credit_leaves(comparison, split, words, has_slopes)
         next_level = plan.integers[split + 1, SLOT] >> 1 if split + 1 < stop else 0
         for finished in range(next_level, level + 1):
             if bit[finished] == finished:
@@ -250,7 +298,7 @@ def _compare_tree(comparison: Comparison, tree: int, words: int) -> None:
 
 
 @task
-def compare_block(state: Comparisons, item: int, thread: int, words: int) -> None:
+def compare_block(state: Comparisons, item: int, thread: int, words: int, has_slopes: int) -> None:
     job, comparison = state.job, state.comparisons[thread]
     first, comparison.references.rows = rows_of(state.background, 0)
     read_block(state.background, first, comparison.references.rows, comparison.references.values)
@@ -259,6 +307,6 @@ def compare_block(state: Comparisons, item: int, thread: int, words: int) -> Non
     for output in range(len(job.first_tree)):
         comparison.place = leaf_place(job.plan, output)
         for place in range(job.first_tree[output], job.stop_tree[output]):
-            _compare_tree(comparison, job.trees[place], words)
+            _compare_tree(comparison, job.trees[place], words, has_slopes)
         write_block(job, first, comparison.own.rows, output, comparison.sums)
         clear(comparison.sums)

@@ -11,7 +11,9 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from hornbeam.model.checks import require
 from hornbeam.model.forest import LEAF, Forest
+from hornbeam.model.slopes import FEATURE, SLOPE
 from hornbeam.predict.nodes import Nodes
 from hornbeam.runtime.jit import helper, kernel, task
 from hornbeam.runtime.spans import F64, I32, I64, Bools, F64x2, I32x2, I64x2, round_up, starts_of
@@ -47,6 +49,9 @@ class Plan(Nodes):
     rule_size: I64  # and how many points it has
     abscissa: F64
     weight: F64
+    # (nodes, terms) of linear leaves: EARLIER (0 if not in use) and REACH, as for a split.
+    term_earlier: I32x2
+    term_reach: F64x2
 
     def __init__(self, forest: Forest, width: int, team: Team) -> None:
         super().__init__(forest)
@@ -69,6 +74,17 @@ class Plan(Nodes):
         team.run(_plan_tree, _Planning(plan=self, paths=paths), forest.trees)
         self.levels = int(self.depth.max(initial=0)) + 1
         self._choose_rules()
+        self.has_slopes = forest.slopes.size > 0
+        if self.has_slopes:
+            self._link_terms(forest)
+
+    def _link_terms(self, forest: Forest) -> None:
+        self.term_earlier = np.zeros(forest.slopes.shape[:2], np.int32)
+        self.term_reach = np.empty(forest.slopes.shape[:2])
+        _link_terms(self, np.empty(self.levels, np.int64))
+        in_use = forest.slopes[forest.feature == LEAF, :, SLOPE]
+        holds = np.count_nonzero(in_use) == np.count_nonzero(self.term_earlier)
+        require(holds, "a leaf has a slope in a feature that is not on its path")
 
     def _choose_rules(self) -> None:
         counts, kinds = np.unique(self.distinct, return_inverse=True)
@@ -170,11 +186,34 @@ def _open(plan: Plan, path: _Path, split: int, level: int) -> None:
     path.open[level, _DISTINCT] = (path.open[level - 1, _DISTINCT] if level else 0) + (below == 0)
     slot, reach = 0, 1.0
     if below:
-        earlier = path.open[below - 1, _SPLIT]
         slot = plan.integers[path.open[below, _SPLIT], SLOT]
-        reach = plan.reals[earlier, REACH] * abs((slot & 1) - plan.reals[earlier, SHARE])
-        plan.integers[earlier, FLAGS] |= LEFT_ASKS_AGAIN << (slot & 1)
+        reach = _ask_again(plan, path.open[below - 1, _SPLIT], slot & 1)
     plan.integers[split, EARLIER], plan.reals[split, REACH] = slot, reach
+
+
+@helper
+def _ask_again(plan: Plan, split: int, side: int) -> float:
+    """Note that one side of a split uses its feature again. Returns the reach there."""
+    plan.integers[split, FLAGS] |= LEFT_ASKS_AGAIN << side
+    return plan.reals[split, REACH] * abs(side - plan.reals[split, SHARE])
+
+
+@kernel
+def _link_terms(plan: Plan, path: I64) -> None:
+    for split in range(len(plan.integers)):
+        level = plan.integers[split, SLOT] >> 1
+        path[level] = split
+        for side in range(2):
+            leaf = plan.integers[split, LEFT_CHILD] + side
+            for number in range(plan.slopes.shape[1] if plan.feature[leaf] == LEAF else 0):
+                term, slot = plan.slopes[leaf, number], 2 * level + 2 + side
+                while slot and term[SLOPE]:
+                    above = path[(slot >> 1) - 1]
+                    if plan.feature[plan.integers[above, NODE]] == term[FEATURE]:
+                        plan.term_earlier[leaf, number] = slot
+                        plan.term_reach[leaf, number] = _ask_again(plan, above, slot & 1)
+                        break
+                    slot = plan.integers[above, SLOT]
 
 
 @helper

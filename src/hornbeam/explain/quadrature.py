@@ -15,6 +15,9 @@ At one t the tree is a Markov chain. At a split whose cover goes left with share
 The walk down multiplies out each node's chance of being visited, the walk up averages the leaves,
 and the split adds `chance * d(trust)/dt * surprise * (left mean - right mean)` to its feature.
 Nothing is divided by a cover, and the cost per split is a few operations per point.
+
+A linear leaf's term counts only if its feature is known. So it is one more step of the chain, which
+adds `trust * surprise` to the mean, with the term itself for the surprise.
 """
 
 import numpy as np
@@ -39,14 +42,14 @@ from hornbeam.explain.plan import (
     POINTS,
     REACH,
     RIGHT_ASKS_AGAIN,
-    RIGHT_IS_LEAF,
     SHARE,
     SLOT,
     Plan,
 )
+from hornbeam.model.slopes import FEATURE, added_by
 from hornbeam.runtime.jit import helper, kernel, task
 from hornbeam.runtime.simd import load, select, splat, store
-from hornbeam.runtime.spans import F64, I64, F64x2, I32x2, aligned, clear
+from hornbeam.runtime.spans import F64, I64, F64x2, I32x2, aligned, clear, copy_into
 from hornbeam.runtime.structs import Counter, Struct
 from hornbeam.runtime.target import HAS_AVX512
 from hornbeam.runtime.vectors import Vector
@@ -65,6 +68,7 @@ class Walk(Struct):
     cells: F64x2  # per slot: the node's chance, replaced by its mean once it is finished
     slopes: F64x2  # per slot: the derivative of the log of the chance of its edge
     terms: F64  # what the split being finished adds at each point
+    mean: F64  # of the linear leaf being finished
     followed: F64x2  # (slots, rows): 1 if the row took every edge on the parent's feature
     surprise: F64x2  # (levels, rows)
     trust: F64x2  # (levels, 2 * POINTS): at each point, and then its derivative at each
@@ -88,6 +92,8 @@ class Walk(Struct):
             open=np.zeros(plan.levels + 16, np.int64),
         )
         self.followed[0] = 1.0
+        if plan.has_slopes:
+            self.mean = aligned(POINTS * rows, np.float64)
         if pair is not None:
             self.pair = pair
             self.slopes = aligned(self.cells.shape, np.float64)
@@ -101,13 +107,8 @@ class Walks(Struct):
 
 
 @helper(inline=True)
-def _open(walk: Walk, split: int) -> None:
-    """Put a split on the path, and work out its trust."""
-    plan = walk.plan
-    integers, reach = plan.integers[split], plan.reals[split, REACH]
-    level = integers[SLOT] >> 1
-    walk.open[level] = split
-    known = load(plan.abscissa, walk.rule, POINTS)
+def _set_trust(walk: Walk, level: int, reach: float) -> None:
+    known = load(walk.plan.abscissa, walk.rule, POINTS)
     scale = 1.0 / (known + (1.0 - known) * reach)
     store(walk.trust[level], 0, known * scale)
     store(walk.trust[level], POINTS, reach * scale * scale)
@@ -124,10 +125,10 @@ def _going_left(values: Vector, threshold: float, flags: int, followed: Vector) 
 def _descend(
     walk: Walk, split: int, values: F64, threshold: float, with_pairs: bool, lanes: int
 ) -> None:
-    """Give each child its chance or, if it is a leaf, its value."""
+    """Give each child its chance."""
     plan, points = walk.plan, walk.points
     integers, share = plan.integers[split], plan.reals[split, SHARE]
-    slot, flags, child = integers[SLOT], integers[FLAGS], integers[LEFT_CHILD]
+    slot, flags = integers[SLOT], integers[FLAGS]
     below, trust = (slot | 1) + 1, walk.trust[slot >> 1]
     here, left, right = walk.cells[slot], walk.cells[below], walk.cells[below + 1]
     earlier, surprises = walk.followed[integers[EARLIER]], walk.surprise[slot >> 1]
@@ -150,11 +151,52 @@ def _descend(
                 slope = trust[POINTS + point] * surprise
                 store(walk.slopes[below], at, select(leftward != 0, slope / leftward, 0.0))
                 store(walk.slopes[below + 1], at, select(rightward != 0, -slope / rightward, 0.0))
-    if flags & (LEFT_IS_LEAF | RIGHT_IS_LEAF):
-        side = (flags & RIGHT_IS_LEAF) >> 1
-        leaf = splat(plan.value[child + side, walk.place], lanes)
-        for at in range(0, walk.rows * points, lanes):
-            store(walk.cells[below + side], at, leaf)
+
+
+@helper(inline=True)
+def _fill(walk: Walk, cells: F64, value: float, lanes: int) -> None:
+    for at in range(0, walk.rows * walk.points, lanes):
+        store(cells, at, splat(value, lanes))
+
+
+@helper(inline=True)
+def _finish_linear_leaf(walk: Walk, leaf: int, slot: int, with_pairs: bool, lanes: int) -> None:
+    """Credit a leaf's terms, and replace its chance by its mean."""
+    plan, points, here, trust = walk.plan, walk.points, walk.cells[slot], walk.trust[slot >> 1]
+    _fill(walk, walk.mean, plan.value[leaf, 0], lanes)
+    for number in range(plan.slopes.shape[1]):
+        earlier, term = plan.term_earlier[leaf, number], plan.slopes[leaf, number]
+        if not earlier:
+            continue
+        _set_trust(walk, slot >> 1, plan.term_reach[leaf, number])
+        column = plan.column[int(term[FEATURE])]
+        values, sums, followed = walk.values[column], walk.sums[column], walk.followed[earlier]
+        for row in range(0, walk.rows, lanes):
+            surprise = added_by(term, load(values, row, lanes)) * load(followed, row, lanes)
+            total = splat(0.0, lanes)
+            for point in range(points):
+                at = row * points + point * lanes
+                part = trust[POINTS + point] * load(here, at, lanes)
+                total += part
+                store(walk.mean, at, load(walk.mean, at, lanes) + trust[point] * surprise)
+                if with_pairs:
+                    store(walk.terms, at, part * surprise)
+            store(sums, row, load(sums, row, lanes) + total * surprise)
+        if with_pairs:
+            _credit_pairs(walk, slot, column, lanes)
+    copy_into(here, walk.mean[: walk.rows * points])
+
+
+@helper(inline=True)
+def _finish_leaves(walk: Walk, split: int, with_pairs: bool, has_slopes: int, lanes: int) -> None:
+    integers = walk.plan.integers[split]
+    for side in range(2):
+        if integers[FLAGS] & LEFT_IS_LEAF << side:
+            leaf, slot = integers[LEFT_CHILD] + side, (integers[SLOT] | 1) + 1 + side
+            if has_slopes:
+                _finish_linear_leaf(walk, leaf, slot, with_pairs, lanes)
+            else:
+                _fill(walk, walk.cells[slot], walk.plan.value[leaf, walk.place], lanes)
 
 
 @helper(inline=True)
@@ -206,14 +248,14 @@ def _finish(walk: Walk, level: int, with_pairs: bool, lanes: int) -> None:
 
 
 @helper(inline=True)
-def _credit_pairs(walk: Walk, level: int, lanes: int) -> None:
-    """Differentiate a split's terms again, in the feature of each split above it."""
+def _credit_pairs(walk: Walk, slot: int, column: int, lanes: int) -> None:
+    """Differentiate a node's terms in a column again, in the feature of each split above it."""
     integers, points, terms = walk.plan.integers, walk.points, walk.terms
-    partners = walk.pair[integers[walk.open[level], COLUMN]]
-    for above in range(level):
-        pair = partners[integers[walk.open[above], COLUMN]]
+    for above in range(slot >> 1):
+        pair = walk.pair[column, integers[walk.open[above], COLUMN]]
         if pair:
-            slopes, sums = walk.slopes[integers[walk.open[above + 1], SLOT]], walk.sums[pair]
+            edge = slot if above + 1 == slot >> 1 else integers[walk.open[above + 1], SLOT]
+            slopes, sums = walk.slopes[edge], walk.sums[pair]
             for row in range(0, walk.rows, lanes):
                 total = load(sums, row, lanes)
                 for point in range(points):
@@ -223,7 +265,7 @@ def _credit_pairs(walk: Walk, level: int, lanes: int) -> None:
 
 
 @helper(inline=True)
-def _walk_tree(walk: Walk, tree: int, with_pairs: bool, lanes: int) -> None:
+def _walk_tree(walk: Walk, tree: int, with_pairs: bool, has_slopes: int, lanes: int) -> None:
     plan, points = walk.plan, walk.points
     for row in range(0, walk.rows, lanes):
         for point in range(points):
@@ -231,21 +273,23 @@ def _walk_tree(walk: Walk, tree: int, with_pairs: bool, lanes: int) -> None:
             store(walk.cells[0], row * points + point * lanes, weight)
     stop = plan.split_start[tree + 1]
     for split in range(plan.split_start[tree], stop):
-        _open(walk, split)
-        values, threshold = split_values(plan, split, walk.values, walk.rows)
-        if plan.integers[split, FLAGS] & BOTH_ARE_LEAVES != BOTH_ARE_LEAVES:
-            _descend(walk, split, values, threshold, with_pairs, lanes)
-            continue
-        _finish_twig(walk, split, values, threshold, with_pairs, lanes)
         level = plan.integers[split, SLOT] >> 1
+        walk.open[level] = split
+        _set_trust(walk, level, plan.reals[split, REACH])
+        values, threshold = split_values(plan, split, walk.values, walk.rows)
+        is_twig = plan.integers[split, FLAGS] & BOTH_ARE_LEAVES == BOTH_ARE_LEAVES
+        if has_slopes or not is_twig:
+            _descend(walk, split, values, threshold, with_pairs, lanes)
+            _finish_leaves(walk, split, with_pairs, has_slopes, lanes)
+        else:
+            _finish_twig(walk, split, values, threshold, with_pairs, lanes)
         next_level = plan.integers[split + 1, SLOT] >> 1 if split + 1 < stop else 0
-        while True:
+        for done in range(level, next_level - 1 if is_twig else level, -1):
+            if has_slopes or done < level:
+                _finish(walk, done, with_pairs, lanes)
             if with_pairs:
-                _credit_pairs(walk, level, lanes)
-            if level == next_level:
-                break
-            level -= 1
-            _finish(walk, level, with_pairs, lanes)
+                integers = plan.integers[walk.open[done]]
+                _credit_pairs(walk, integers[SLOT], integers[COLUMN], lanes)
 
 
 @helper
@@ -266,7 +310,9 @@ def _write_pairs(walks: Walks, first: int, count: int, output: int, sums: F64x2)
 
 
 @task
-def explain_block(walks: Walks, item: int, thread: int, with_pairs: int, lanes: int) -> None:
+def explain_block(
+    walks: Walks, item: int, thread: int, with_pairs: int, has_slopes: int, lanes: int
+) -> None:
     job, walk, plan = walks.job, walks.walks[thread], walks.job.plan
     first, count = rows_of(job, item)
     read_block(job, first, count, walk.values)
@@ -278,7 +324,7 @@ def explain_block(walks: Walks, item: int, thread: int, with_pairs: int, lanes: 
             for done in range(0, plan.rule_size[tree], POINTS):
                 walk.rule = plan.rule_start[tree] + done
                 walk.points = min(POINTS, plan.rule_size[tree] - done)
-                _walk_tree(walk, tree, with_pairs != 0, lanes)
+                _walk_tree(walk, tree, with_pairs != 0, has_slopes, lanes)
         if with_pairs:
             _write_pairs(walks, first, count, output, walk.sums)
         else:

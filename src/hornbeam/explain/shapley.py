@@ -104,10 +104,6 @@ class Explainer:
             self._walk_few(plan, selection, table, result)
         else:
             _walk(_walks(_walking_job(plan, selection, table, result, 0, threads), None))
-        if self.model.forest.slopes.size:
-            result[:, :, :-1] += self._slope_shares(table, rounds, threads)
-            if background is not None:
-                result[:, :, :-1] -= self._slope_shares(background, rounds, threads).mean(axis=0)
         result[:, :, -1] = start + expected
         return result
 
@@ -126,16 +122,8 @@ class Explainer:
         pairs = self._pairs = self._pairs or find_pairs(plan)
         job = _walking_job(plan, selection, table, result, len(pairs[1]), threads)
         _walk(_walks(job, pairs), with_pairs=True)
-        if self.model.forest.slopes.size:
-            result[:, :, : -1 : side + 1] += self._slope_shares(table, rounds, threads)
         result[:, :, -1] = start + selection.expected
         return result.reshape(table.rows, self.model.outputs, side, side)
-
-    def _slope_shares(self, table: Table, rounds: range | None, threads: int) -> F64x3:
-        """A linear leaf's slopes average nothing over its rows, so each goes to its own feature."""
-        shares = np.zeros((table.rows, self.model.outputs, table.width))
-        Predictor(self.model).add_slopes(table, rounds, shares, threads)
-        return shares
 
     def _walk_few(self, plan: Plan, selection: _Selection, table: Table, result: F64x3) -> None:
         """Setting up would cost a small model as much as the walk, so the memory is kept."""
@@ -234,19 +222,16 @@ def _walks(job: Job, pairs: tuple[I32x2, I32x2] | None) -> Walks:
 
 def _walk(state: Walks, with_pairs: bool = False) -> None:
     job = state.job
-    task = explain_block.address(
-        int(with_pairs), FEW_LANES if job.block_rows % MANY_LANES else MANY_LANES
-    )
+    lanes = FEW_LANES if job.block_rows % MANY_LANES else MANY_LANES
+    task = explain_block.address(int(with_pairs), int(job.plan.has_slopes), lanes)
     _run(task, state, job, effort=job.plan.levels if with_pairs else 1)
 
 
 def _compare(
     plan: Plan, selection: _Selection, table: Table, background: Table, result: F64x3, threads: int
 ) -> None:
-    threads, row_bytes = (
-        _busy_threads(threads, table.rows),
-        16 * len(plan.used) + bytes_per_row(plan),
-    )
+    threads = _busy_threads(threads, table.rows)
+    row_bytes = 16 * len(plan.used) + bytes_per_row(plan)
     most = max(1, min(_COMPARISON_ROWS, _COMPARISON_BYTES // row_bytes))
     blocks = round_up(max(1, math.ceil(table.rows / most)), threads)  # the same for each thread
     rows = max(1, math.ceil(table.rows / blocks))
@@ -257,7 +242,7 @@ def _compare(
     state = Comparisons(job=job, background=references, comparisons=comparisons)
     for block in range(math.ceil(background.rows / references.block_rows)):
         references.first_block = block
-        _run(compare_block.address(words_for(plan)), state, job, effort=16)
+        _run(compare_block.address(words_for(plan), int(plan.has_slopes)), state, job, effort=16)
 
 
 def _run(task: Address, state: Struct, job: Job, effort: int = 1) -> None:

@@ -9,9 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hornbeam.runtime.jit import helper, kernel
+from hornbeam.runtime.lookup import opaque
 from hornbeam.runtime.mathematics import exp
-from hornbeam.runtime.simd import load_part, select, store_part
-from hornbeam.runtime.spans import F64, F64x2, view_as
+from hornbeam.runtime.simd import load, load_part, maximum, select, splat, store, store_part
+from hornbeam.runtime.spans import F64x2, view_as
 from hornbeam.runtime.vectors import Vector
 
 Transform = Callable[[NDArray[np.float64]], NDArray[np.float64]]
@@ -51,34 +52,35 @@ def _sigmoid(margin: F64x2) -> None:
         store_part(values, at, linked(load_part(values, at, 8), LOGISTIC))
 
 
-@helper
-def _exponentiate(values: F64) -> None:
+@kernel
+def _exponential(margin: F64x2) -> None:
+    values = view_as(margin, np.float64)
     for at in range(0, len(values), 8):
         store_part(values, at, exp(load_part(values, at, 8)))
 
 
 @kernel
-def _exponential(margin: F64x2) -> None:
-    _exponentiate(view_as(margin, np.float64))
+def _fill_softmax(margin: F64x2, odds: F64x2, chances: F64x2) -> None:
+    """From (outputs, rows) to (rows, outputs), by way of (outputs, 8)."""
+    for first in range(0, len(chances), 8):
+        top, mass = splat(-np.inf, 8), splat(0.0, 8)
+        for output in range(len(margin)):
+            top = maximum(load_part(margin[output], first, 8), top)
+        for output in range(len(margin)):
+            own = exp(load_part(margin[output], first, 8) - top)
+            store(odds[output], 0, own)
+            mass += own
+        for output in range(len(margin)):
+            store(odds[output], 0, load(odds[output], 0, 8) / mass)
+        for row in range(min(8, len(chances) - first)):
+            for output in range(len(margin)):
+                chances[first + row, output] = odds[opaque(output), row]
 
 
-@kernel
-def _softmax(margin: F64x2) -> None:
-    for first in range(0, len(margin), 256):
-        block = margin[first : min(first + 256, len(margin))]
-        for row in range(len(block)):
-            values, top = block[row], -np.inf
-            for output in range(len(values)):
-                top = max(top, values[output])
-            for output in range(len(values)):
-                values[output] -= top
-        _exponentiate(view_as(block, np.float64))
-        for row in range(len(block)):
-            values, mass = block[row], 0.0
-            for output in range(len(values)):
-                mass += values[output]
-            for output in range(len(values)):
-                values[output] /= mass
+def _softmax(margin: NDArray[np.float64]) -> NDArray[np.float64]:
+    by_output, chances = np.ascontiguousarray(margin.T, np.float64), np.empty(margin.shape)
+    _fill_softmax.unchecked(by_output, np.empty((len(by_output), 8)), chances)
+    return chances
 
 
 def _in_place(overwrite: Callable[[F64x2], None]) -> Transform:
@@ -99,7 +101,7 @@ SIGMOID = Link(_in_place(_sigmoid), LOGISTIC, lambda margin: 1 / (1 + _one_exp(-
 LOG_ODDS = Link(lambda margin: margin, LOGISTIC)  # predicts margins, and is scored by probability
 EXP = Link(_in_place(_exponential), EXPONENTIAL, _one_exp)
 SIGN = Link(lambda margin: (margin > 0).astype(np.float64), STEP, lambda margin: float(margin > 0))
-SOFTMAX = Link(_in_place(_softmax))
+SOFTMAX = Link(_softmax)
 ARGMAX = Link(lambda margin: margin.argmax(1)[:, None].astype(np.float64), scored=SOFTMAX)
 
 

@@ -28,6 +28,7 @@ from hornbeam.runtime.target import HAS_AVX512
 
 BLOCK = 512  # rows that go down a tree together
 STRIP = 128  # rows that are read and ranked together
+_GROUP = 16  # rows that are read in one way
 DOUBLES, SINGLES, IN_TABLE = range(3)  # where tails find a block's values
 _SINGLE_LANES, _DOUBLE_LANES = (128, 64) if HAS_AVX512 else (8, 8)
 _FITS_SINGLE = np.isin(np.arange(UINT8 + 1), [FLOAT32, INT16, INT8, UINT8])
@@ -37,17 +38,18 @@ class Block(Struct):
     first_row: Counter
     rows: Counter
     position: U8  # (BLOCK,) in the current crown
-    in_fringe: U8  # (BLOCK,) 1 if the row went right there
+    high: U8  # (BLOCK,) the byte above that: 1 if the row went right in the fringe
     ranks: U8x2  # (columns, BLOCK)
     codes: I32x2  # (categorical slots, BLOCK): 0 for missing, else the code + 1
     small_codes: U8x2  # their low bytes
-    values: F64  # (strips, slots, STRIP), or as many float32. Only tails need more than one strip.
+    values: F64  # (strips, slots, STRIP), or as many float32. Or one strip, if ranks are all.
     margin: F64x2  # (outputs, BLOCK)
 
     def __init__(self, crowns: Crowns, outputs: int, is_sparse: bool) -> None:
-        strips = 0 if is_sparse else BLOCK // STRIP if crowns.has_tails else 1
+        keeps_values = crowns.has_tails or crowns.packed.has_slopes
+        strips = 0 if is_sparse else BLOCK // STRIP if keeps_values else 1
         super().__init__(
-            in_fringe=aligned(BLOCK, np.uint8),
+            high=aligned(BLOCK, np.uint8),
             position=aligned(BLOCK, np.uint8),
             small_codes=aligned((len(crowns.columns.coded_slots), BLOCK), np.uint8),
             ranks=aligned((crowns.column_count, BLOCK), np.uint8),
@@ -63,9 +65,12 @@ class Batch(Struct):
     crowns: Crowns
     job: Job
     blocks: list[Block]  # one per thread
+    block_rows: int  # at most BLOCK
     read: Address  # item: the block's first row
-    answer_sets: Address  # item: a tree
+    answer_sets: Address  # item, for these: a tree
     follow_tails: Address
+    add_symmetric: Address
+    finish_by_leaf: Address
     values_kept: int  # DOUBLES, SINGLES or IN_TABLE
     tile_lanes: int
     tiled_rows: int  # how many rows of a row-major matrix may be read in whole registers,
@@ -88,7 +93,7 @@ def choose_reader(batch: Batch) -> None:
     batch.values_kept = SINGLES if is_single else DOUBLES
     is_row_major = is_floats and matrix is not None and matrix.flags.c_contiguous
     batch.tiled_rows = 0
-    if is_row_major and job.rows > STRIP and np.isnan(table.marker).all():
+    if is_row_major and job.rows > 2 * _GROUP and np.isnan(table.marker).all():
         lanes = REGISTER_BYTES // (4 if is_single else 8)
         if batch.tile_lanes != lanes:
             places = np.zeros((-(-table.width // lanes), lanes), np.int64)
@@ -96,48 +101,49 @@ def choose_reader(batch: Batch) -> None:
             batch.tiles = np.flatnonzero(places.any(axis=1)) * lanes
             batch.tile_places, batch.tile_lanes = places.ravel(), lanes
         # A row's last register reaches into the rows after it.
-        batch.tiled_rows = job.rows - (len(batch.tile_places) - 1) // table.width
+        batch.tiled_rows = table.rows - (len(batch.tile_places) - 1) // table.width
 
 
 @task
 def _read_dense(batch: Batch, first: int, thread: int, is_single: int) -> None:
     block, columns = batch.blocks[thread], batch.crowns.columns
     size = len(batch.crowns.packed.features) * STRIP
-    for offset in range(0, min(BLOCK, batch.job.rows - first), STRIP):
+    for offset in range(0, block.rows, STRIP):
+        count = min(STRIP, block.rows - offset)
         start = offset // STRIP * size if len(block.values) > size else 0
         if is_single:
             singles = view_as(block.values, np.float32)[start : start + size]
-            _read_strip(batch, first + offset, singles, np.float32, 4)
+            _read_strip(batch, first + offset, count, singles, np.float32, 4)
             _rank(columns, columns.search_single, singles, block, offset, _SINGLE_LANES, np.int32)
             _encode(columns, singles, block, offset)
         else:
             doubles = block.values[start : start + size]
-            _read_strip(batch, first + offset, doubles, np.float64, 8)
+            _read_strip(batch, first + offset, count, doubles, np.float64, 8)
             _rank(columns, columns.search, doubles, block, offset, _DOUBLE_LANES, np.int64)
             _encode(columns, doubles, block, offset)
 
 
 @helper(inline=True)
-def _read_strip(batch: Batch, first: int, values: Any, dtype: Any, size: int) -> None:
+def _read_strip(batch: Batch, first: int, count: int, values: Any, dtype: Any, size: int) -> None:
+    """Whole groups of rows by tiles, as far as they may be, and the rest a column at a time."""
     table, features = batch.job.dense, batch.crowns.packed.features
-    if first + STRIP <= batch.tiled_rows:
-        width, lanes = table.width, REGISTER_BYTES // size
-        matrix = span_at(table.start[0], table.rows * width, dtype)
-        for row in range(0, STRIP, lanes):
-            for tile in range(len(batch.tiles)):
-                start = (first + row) * width + batch.tiles[tile]
-                places = batch.tile_places[batch.tiles[tile] :]
-                for ahead in range(lanes):
-                    simd.prefetch(matrix, start + (2 * lanes + ahead) * width)
-                transpose_tile(matrix, start, width, values, places, row)
-        return
+    width, lanes = table.width, REGISTER_BYTES // size
+    matrix = span_at(table.start[0], table.rows * width, dtype)
+    tiled = max(0, min(count + _GROUP - 1, batch.tiled_rows - first)) & -_GROUP
+    for row in range(0, tiled, lanes):
+        for tile in range(len(batch.tiles)):
+            start = (first + row) * width + batch.tiles[tile]
+            places = batch.tile_places[batch.tiles[tile] :]
+            for ahead in range(lanes):
+                simd.prefetch(matrix, start + (2 * lanes + ahead) * width)
+            transpose_tile(matrix, start, width, values, places, row)
     column = scratch(STRIP, np.float64)
-    for row in range(0, STRIP, 16):
-        simd.store(column, row, simd.splat(np.nan, 16))
-    for slot in range(1, len(features)):
-        read_column(table, features[slot], first, column[: min(STRIP, table.rows - first)])
-        for row in range(0, STRIP, 16):
-            simd.store(values, slot * STRIP + row, simd.convert(simd.load(column, row, 16), dtype))
+    simd.store(column, (count - 1) & -_GROUP, simd.splat(np.nan, _GROUP))
+    for slot in range(1, len(features) if tiled < count else 0):
+        read_column(table, features[slot], first + tiled, column[tiled:count])
+        for row in range(tiled, count, _GROUP):
+            converted = simd.convert(simd.load(column, row, _GROUP), dtype)
+            simd.store(values, slot * STRIP + row, converted)
 
 
 @helper(inline=True)
@@ -176,7 +182,7 @@ def _read_sparse(batch: Batch, first: int, thread: int) -> None:
         rank = rank_of(columns, column, table.absent[packed.features[columns.slot[column]]])
         for row in range(0, BLOCK, 64):
             simd.store(ranks[column], row, simd.splat(np.uint8(rank), 64))
-    for row in range(min(BLOCK, table.rows - first)):
+    for row in range(batch.blocks[thread].rows):
         for entry in range(table.row_start[first + row], table.row_start[first + row + 1]):
             slot = packed.slot[table.feature[entry]]
             for column in range(columns.first_of_slot[slot], columns.first_of_slot[slot + 1]):

@@ -13,6 +13,9 @@ A position that does not split has a test that nothing passes. An exit that is n
 
 A crown that has used every number gets one more level, its *fringe*, since nothing need follow from
 there: the rows that go right in it are marked, and their positions count from POSITIONS.
+
+A symmetric tree too large for a crown needs no tables. Its levels give the bits of a leaf's number,
+highest first, and those that a position cannot hold go where the fringe's marks would.
 """
 
 import numpy as np
@@ -30,9 +33,11 @@ POSITIONS = 256
 FRINGE = 128  # splits at most, as in any level: a choice has seven bits
 # A level's tables, in this order. The top bit of a choice is its test's flip.
 CHOICE, LIMIT, NEXT, MASK = range(4)
-# What is known of a level: its count of positions, its tables, its run of `choices`, and whether
-# all its positions make the same split, as in a symmetric tree. If so, only the first has entries.
-SIZE, TABLES, FIRST_CHOICE, STOP_CHOICE, IS_UNIFORM = range(5)
+# What is known of a level: its count of positions, its tables, its run of `choices`, and its step.
+# A level has a step if all its positions make the same split, as in a symmetric tree: going right
+# then adds the step, and the tables have one entry.
+SIZE, TABLES, FIRST_CHOICE, STOP_CHOICE, STEP = range(5)
+_MOST_SYMMETRIC_LEAVES = POSITIONS**2
 # Below this depth, a level is left to the tails unless it holds this share of the root's cover.
 _ALWAYS_WORTHWHILE, _WORTHWHILE_SHARE = 14, 0.04
 
@@ -45,7 +50,8 @@ class _Layout(Struct):
     position: U8  # and their positions
     first_split: I64  # (levels + 1,)
     size: I64  # (levels,)
-    is_uniform: Bools
+    step: I64
+    first_leaf: I64
     first_level: I64  # (trees + 1,)
     exit_start: I64  # (trees + 1,)
     exit: I32  # the node at each position
@@ -63,6 +69,7 @@ class Crowns(Struct):
     exit_values: U8  # a wide table of (leaf width, exits)
     is_tail: U8  # (exits,)
     has_tail: Bools  # (trees,)
+    first_leaf: I64  # (trees,) of a large symmetric tree, else 0
 
     def __init__(self, forest: Forest, packed: Packed) -> None:
         layout = _lay_out(forest, packed)
@@ -73,8 +80,8 @@ class Crowns(Struct):
         self.column_count = len(columns.slot) + int(np.diff(columns.first_of_tree).max())
         sizes = layout.size[:level_count]
         table_start = starts_of(-(-sizes // PADDING) * PADDING * (MASK + packed.has_sets))
-        is_uniform = layout.is_uniform[:level_count]
-        self.levels = np.stack([sizes, table_start[:-1], sizes, sizes, is_uniform], axis=1)
+        steps = layout.step[:level_count]
+        self.levels = np.stack([sizes, table_start[:-1], sizes, sizes, steps], axis=1)
         self.tables = aligned(int(table_start[-1]), np.uint8)
         self.tables[:] = 255
         self.choices = np.empty(len(splits), np.int64)
@@ -93,12 +100,16 @@ class Crowns(Struct):
         self.is_tail = is_tail.view(np.uint8)
         self.has_tail = np.logical_or.reduceat(is_tail, self.exit_start[:-1])
         self.has_tails = bool(self.has_tail.any())
+        self.first_leaf, self.has_large_symmetric = layout.first_leaf, bool(layout.first_leaf.any())
 
 
 def _lay_out(forest: Forest, packed: Packed) -> _Layout:
     splits = np.diff(forest.tree_start) // 2
     least_cover = np.full(forest.trees, -np.inf)
-    for tree in np.flatnonzero(splits >= POSITIONS):
+    first_leaf, large = np.zeros(forest.trees, np.int64), np.flatnonzero(splits >= POSITIONS)
+    if len(large):
+        _find_symmetric(packed.nodes, large, first_leaf)
+    for tree in large[first_leaf[large] == 0]:
         nodes = slice(*forest.tree_start[tree : tree + 2])
         covers = np.where(forest.feature[nodes] == LEAF, -np.inf, forest.cover[nodes])
         least_cover[tree] = np.partition(covers, 1 - POSITIONS)[1 - POSITIONS]
@@ -112,7 +123,8 @@ def _lay_out(forest: Forest, packed: Packed) -> _Layout:
         position=np.empty(most, np.uint8),
         first_split=np.empty(most + 1, np.int64),
         size=np.empty(most, np.int64),
-        is_uniform=np.empty(most, np.bool_),
+        step=np.empty(most, np.int64),
+        first_leaf=first_leaf,
         first_level=np.zeros(forest.trees + 1, np.int64),
         exit_start=np.zeros(forest.trees + 1, np.int64),
         exit=np.empty(most + padding, np.int32),
@@ -122,63 +134,103 @@ def _lay_out(forest: Forest, packed: Packed) -> _Layout:
 
 
 @helper
-def _alike(nodes: Nodes, splits: I64) -> bool:
-    first = splits[0]
+def _alike(nodes: Nodes, first: int, node: int) -> bool:
+    """Whether two nodes make the same split."""
     codes = nodes.categories[nodes.category_start[first] : nodes.category_start[first + 1]]
-    for index in range(1, len(splits)):
-        node = splits[index]
-        start = nodes.category_start[node]
-        if (
-            nodes.feature[node] != nodes.feature[first]
-            or nodes.default_left[node] != nodes.default_left[first]
-            or nodes.category_start[node + 1] - start != len(codes)
-            or (len(codes) == 0 and nodes.threshold[node] != nodes.threshold[first])
-        ):
-            return False
-        for entry in range(len(codes)):
-            if nodes.categories[start + entry] != codes[entry]:
-                return False
-    return True
+    start = nodes.category_start[node]
+    alike = (
+        nodes.feature[node] == nodes.feature[first]
+        and nodes.default_left[node] == nodes.default_left[first]
+        and nodes.category_start[node + 1] - start == len(codes)
+        and (len(codes) > 0 or nodes.threshold[node] == nodes.threshold[first])
+    )
+    for entry in range(len(codes) if alike else 0):
+        alike &= nodes.categories[start + entry] == codes[entry]
+    return alike
+
+
+@kernel
+def _find_symmetric(nodes: Nodes, trees: I64, first_leaf: I64) -> None:
+    """Mark those of some trees that are full, stored level by level, and have one split a level."""
+    for index in range(len(trees)):
+        tree = trees[index]
+        root = nodes.tree_start[tree]
+        splits, place = (nodes.tree_start[tree + 1] - root) // 2, 0
+        while place < splits and nodes.left[root + place] == 2 * place + 1:
+            starts_level = place & (place + 1) == 0
+            if not (starts_level or _alike(nodes, root + place - 1, root + place)):
+                break
+            place += 1
+        if place == splits < _MOST_SYMMETRIC_LEAVES and splits & (splits + 1) == 0:
+            first_leaf[tree] = root + splits
 
 
 @kernel
 def _grow_crowns(layout: _Layout) -> None:
-    nodes, level, splits = layout.nodes, 0, 0
     layout.first_split[0] = 0
     for tree in range(len(layout.least_cover)):
-        root, size = nodes.tree_start[tree], 1
         exits = layout.exit[layout.exit_start[tree] :]
-        exits[0] = root
-        for depth in range(POSITIONS):
-            before, cover, is_fringe = size, 0.0, size == POSITIONS
-            for position in range(before):
-                node = exits[position]
-                if is_fringe:
-                    fits = size < POSITIONS + FRINGE
-                else:
-                    fits = size < POSITIONS and not layout.cover[node] < layout.least_cover[tree]
-                if fits and nodes.feature[node] != LEAF:
-                    layout.split[splits], layout.position[splits] = node, position
-                    exits[position] = root + nodes.left[node]
-                    exits[size] = exits[position] + 1
-                    size, splits, cover = size + 1, splits + 1, cover + layout.cover[node]
-            if size == before:
-                break
-            first = layout.first_split[level]
-            layout.is_uniform[level] = size == 2 * before and _alike(
-                nodes, layout.split[first:splits]
-            )
-            splits = first + 1 if layout.is_uniform[level] else splits
-            layout.size[level], layout.first_split[level + 1] = before, splits
-            level += 1
-            is_slight = cover < _WORTHWHILE_SHARE * layout.cover[root]
-            if is_fringe or (depth >= _ALWAYS_WORTHWHILE and is_slight):
-                break
+        layout.first_level[tree + 1] = layout.first_level[tree]
+        if layout.first_leaf[tree]:
+            _list_symmetric(layout, tree)
+            exits[0], size = layout.first_leaf[tree], 1
+        else:
+            size = _grow_crown(layout, tree, exits)
         while size % (PADDING if size <= POSITIONS else POSITIONS):
             exits[size] = exits[0]
             size += 1
-        layout.first_level[tree + 1] = level
         layout.exit_start[tree + 1] = layout.exit_start[tree] + size
+
+
+@helper
+def _close_level(layout: _Layout, tree: int, size: int, splits: int, step: int) -> None:
+    level = layout.first_level[tree + 1]
+    layout.size[level], layout.step[level] = 1 if step else size, step
+    layout.first_split[level + 1] = layout.first_split[level] + (1 if step else splits)
+    layout.first_level[tree + 1] = level + 1
+
+
+@helper
+def _list_symmetric(layout: _Layout, tree: int) -> None:
+    root, size = layout.nodes.tree_start[tree], 1
+    leaves = layout.first_leaf[tree] - root + 1
+    while size < leaves:
+        split = layout.first_split[layout.first_level[tree + 1]]
+        layout.split[split], layout.position[split] = root + size - 1, 0
+        _close_level(layout, tree, size, size, leaves // (2 * size))
+        size *= 2
+
+
+@helper
+def _grow_crown(layout: _Layout, tree: int, exits: I32) -> int:
+    """List a crown's levels, and count its exits."""
+    nodes, root, size = layout.nodes, layout.nodes.tree_start[tree], 1
+    exits[0] = root
+    for depth in range(POSITIONS):
+        first = layout.first_split[layout.first_level[tree + 1]]
+        splits, positions = layout.split[first:], layout.position[first:]
+        before, cover, is_fringe, is_uniform = size, 0.0, size == POSITIONS, True
+        for position in range(before):
+            node = exits[position]
+            if is_fringe:
+                fits = size < POSITIONS + FRINGE
+            else:
+                fits = size < POSITIONS and not layout.cover[node] < layout.least_cover[tree]
+            if fits and nodes.feature[node] != LEAF:
+                splits[size - before], positions[size - before] = node, position
+                is_uniform = is_uniform and _alike(nodes, splits[0], node)
+                exits[position] = root + nodes.left[node]
+                exits[size] = exits[position] + 1
+                size, cover = size + 1, cover + layout.cover[node]
+        if size == before:
+            break
+        _close_level(
+            layout, tree, before, size - before, before * (is_uniform & (size == 2 * before))
+        )
+        is_slight = cover < _WORTHWHILE_SHARE * layout.cover[root]
+        if is_fringe or (depth >= _ALWAYS_WORTHWHILE and is_slight):
+            break
+    return size
 
 
 @kernel

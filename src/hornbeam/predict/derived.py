@@ -1,6 +1,7 @@
 """Predictions of a model that has derived features."""
 
 import functools
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -40,6 +41,9 @@ class DerivedPredictor(Predictor):
     ) -> NDArray[np.int32]:
         batches = self.deriver.batches(table, threads)
         return np.concatenate([self._of_trees.leaves(part, rounds, threads) for _, part in batches])
+
+    def _is_plain(self, dtype: np.dtype[Any]) -> bool:
+        return False
 
     def margin_of_row(
         self, row: NDArray[np.float64], rounds: range | None = None

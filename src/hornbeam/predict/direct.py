@@ -7,6 +7,7 @@ the same way for a run of rows.
 import numpy as np
 
 from hornbeam.model.forest import LEAF
+from hornbeam.model.slopes import FEATURE, added_by
 from hornbeam.predict.job import Job, dense_value, sparse_value, start_margins
 from hornbeam.predict.nodes import Nodes, goes_right
 from hornbeam.runtime.jit import helper, task
@@ -31,11 +32,12 @@ class _Run(Struct):
 def walk_directly(nodes: Nodes, job: Job, team: Team) -> None:
     block = min(_MOST_ROWS, job.rows // team.size + 1)
     run = _Run(nodes=nodes, job=job, block=block)
-    team.run(_walk.address(job.is_sparse), run, -(-job.rows // block))
+    has_slopes = bool(nodes.slopes.size and job.outputs)
+    team.run(_walk.address(job.is_sparse, has_slopes), run, -(-job.rows // block))
 
 
 @task
-def _walk(run: _Run, item: int, thread: int, is_sparse: int) -> None:
+def _walk(run: _Run, item: int, thread: int, is_sparse: int, has_slopes: int) -> None:
     """A node's rows are a run in one half of `rows`; its children's are in the other half."""
     nodes, job, first = run.nodes, run.job, item * run.block
     count = min(run.block, job.rows - first)
@@ -54,12 +56,13 @@ def _walk(run: _Run, item: int, thread: int, is_sparse: int) -> None:
             here, feature = rows[start : start + size], nodes.feature[node]
             if feature == LEAF:
                 _record(nodes, job, tree, node, first, here)
+                for number in range(nodes.slopes.shape[1] if has_slopes else 0):
+                    term, margin = nodes.slopes[node, number], job.margin[nodes.tree_output[tree]]
+                    _read(job, int(term[FEATURE]), first, here, values, is_sparse)
+                    for place in range(size):
+                        margin[first + opaque(here[place])] += added_by(term, values[place])
                 continue
-            for place in range(size):
-                if is_sparse:
-                    values[place] = sparse_value(job.sparse, first + here[place], feature)
-                else:
-                    values[place] = dense_value(job.dense, first + opaque(here[place]), feature)
+            _read(job, feature, first, here, values, is_sparse)
             start ^= _MOST_ROWS
             lefts = _partition(nodes, node, values, here, rows[start:], marks)
             child = root + nodes.left[node]
@@ -69,6 +72,15 @@ def _walk(run: _Run, item: int, thread: int, is_sparse: int) -> None:
             if lefts < size:
                 stack[top], stack[top + 1], stack[top + 2] = child + 1, start + lefts, size - lefts
                 top += 3
+
+
+@helper(inline=True)
+def _read(job: Job, feature: int, first: int, rows: I32, values: F64, is_sparse: int) -> None:
+    for place in range(len(rows)):
+        if is_sparse:
+            values[place] = sparse_value(job.sparse, first + rows[place], feature)
+        else:
+            values[place] = dense_value(job.dense, first + opaque(rows[place]), feature)
 
 
 @helper

@@ -25,6 +25,8 @@ from hornbeam.runtime.team import Team
 DIRECT, LOCKSTEP, LEVELS = "direct", "lockstep", "levels"
 _DIRECT_STEP, _DIRECT_NODE, _LOCKSTEP_STEP, _CELL = 8.0, 60.0, 3.5, 4.0
 _LEVEL = {64: 130.0, 32: 450.0, 16: 900.0}[REGISTER_BYTES]  # for a block
+_LEAST_SHARE_OF_A_BLOCK = 0.35
+_TAIL_STEP, _TERM = 5.0, 3.0
 _BATCH_SET_UP = 10_000.0
 _MOST_ANSWER_BYTES = 1 << 28
 
@@ -40,15 +42,19 @@ class Engines:
         self._depth = math.log2(nodes / max(forest.trees, 1) + 1)
         self._per_tree = (nodes + len(forest.categories) / 32) / max(forest.trees, 1)
         self._features = min(len(levels), nodes // 2)
+        tail = max(0.0, self._depth - math.log2(2 * POSITIONS))
+        self._by_row = tail * _TAIL_STEP + forest.slopes.shape[1] * _TERM  # and by tree
+        self._at_leaf = 2.0 * (forest.leaf_width - 1) + 2 * forest.slopes.shape[1] * _TERM
         packing = 1e5 + 16.0 * nodes + 4.0 * (len(forest.categories) + len(levels))
-        crowning = 1e6 + 250.0 * min(nodes // 2, POSITIONS * forest.trees)
+        crowning = 8e5 + 220.0 * min(nodes // 2, POSITIONS * forest.trees)
         self._unpaid = {DIRECT: 0.0, LOCKSTEP: packing, LEVELS: packing + crowning}
 
     @functools.cached_property
     def can_pack(self) -> bool:
         """False if tables of every category at every split would dwarf the forest itself."""
         forest = self.forest
-        answers = self._levels[forest.feature[categorical_splits(forest)]].sum()
+        splits = categorical_splits(forest) if len(forest.categories) else slice(0)
+        answers = self._levels[forest.feature[splits]].sum()
         fits = answers <= _MOST_ANSWER_BYTES + 32 * len(forest.categories)
         return bool(fits and 0 < len(forest.feature) < NODE_LIMIT)
 
@@ -68,10 +74,11 @@ class Engines:
         steps, cells = trees * self._depth, 0 if job.is_sparse else self._features
         cost = job.rows * steps * _DIRECT_STEP * (3 if job.is_sparse else 1)
         cost += min(trees * self._per_tree, job.rows * steps) * _DIRECT_NODE
-        costs = {LOCKSTEP: job.rows * (steps * _LOCKSTEP_STEP + cells * _CELL)}
+        adding = job.rows * trees * self._at_leaf
+        cost += adding
+        costs = {LOCKSTEP: job.rows * (steps * _LOCKSTEP_STEP + cells * _CELL) + adding}
         if self._suits_levels(job):
-            per_block = steps * _LEVEL + self._features * (BLOCK if cells else 30)
-            costs[LEVELS] = _BATCH_SET_UP + -(-job.rows // BLOCK) * per_block
+            costs[LEVELS] = self._cost_by_levels(job.rows, trees, job.is_sparse)
         chosen, least = DIRECT, cost
         for engine, other in costs.items():
             if other + self._unpaid[engine] < least and self.can_pack:
@@ -81,8 +88,18 @@ class Engines:
                 self._unpaid[engine] = max(0.0, self._unpaid[engine] - (cost - other))
         return chosen, cost
 
+    def _cost_by_levels(self, rows: int, trees: int, is_sparse: bool = False) -> float:
+        per_block = trees * self._depth * _LEVEL + self._features * (30 if is_sparse else BLOCK)
+        blocks = max(rows / BLOCK, _LEAST_SHARE_OF_A_BLOCK)
+        return _BATCH_SET_UP + blocks * per_block + rows * trees * self._by_row
+
+    def rows_within(self, cycles: float, trees: int) -> int:
+        """How many rows of a block the levels engine takes in so many cycles."""
+        sizes = range(BLOCK, 0, -BLOCK // 8)
+        return next((rows for rows in sizes if self._cost_by_levels(rows, trees) <= cycles), 0)
+
     def _suits_levels(self, job: Job) -> bool:
-        return job.wants_margin and not (job.is_sparse and len(self.forest.categories))
+        return not (job.is_sparse and (len(self.forest.categories) or self.forest.slopes.size))
 
     def run(self, engine: str, job: Job, team: Team) -> None:
         if engine == DIRECT:

@@ -1,5 +1,7 @@
 """What one call asks of an engine."""
 
+from typing import Any
+
 import numpy as np
 
 from hornbeam.data.table import (
@@ -32,9 +34,9 @@ class Job(Struct):
     intercept: F64  # what margins start from; if not given, they are added to
     leaves: I32x2  # (rows, trees)
 
-    def __init__(self, table: Table, trees: range, **answer: object) -> None:
+    def __init__(self, table: Table, trees: range, **answer: Any) -> None:
         is_sparse = isinstance(table, SparseTable)
-        self.wants_margin = "margin" in answer
+        self.outputs = len(answer["margin"]) if "margin" in answer else 0
         super().__init__(
             **{"sparse" if is_sparse else "dense": table},
             **answer,

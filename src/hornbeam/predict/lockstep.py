@@ -3,6 +3,7 @@
 import numpy as np
 
 from hornbeam.data.table import SparseTable
+from hornbeam.model.slopes import added_by
 from hornbeam.predict.job import Job, dense_value, start_margins
 from hornbeam.predict.packed import Packed, cell_of, step
 from hornbeam.runtime import simd
@@ -88,6 +89,20 @@ def add_leaves(
 
 
 @helper
+def add_linear_leaves(
+    packed: Packed, cells: F64, first_tree: int, places: I64, margin: F64, stride: int
+) -> None:
+    """`add_leaves`, for leaves with slopes."""
+    for tree in range(len(places)):
+        node, output = places[tree] >> 1, packed.nodes.tree_output[first_tree + tree] * stride
+        total = margin[output] + packed.floats[places[tree]]
+        for number in range(packed.term_slot.shape[1]):
+            value = cells[2 * opaque(packed.term_slot[node, number])]
+            total += added_by(packed.nodes.slopes[node, number], value)
+        margin[output] = total
+
+
+@helper
 def _scatter(packed: Packed, table: SparseTable, row: int, cells: F64, undo: bool) -> None:
     for entry in range(table.row_start[row], table.row_start[row + 1]):
         feature = table.feature[entry]
@@ -118,9 +133,11 @@ def _walk(run: _Run, block: int, thread: int, is_sparse: int, has_sets: int) -> 
                 start_at_roots(packed, cells[row], tree, some, has_sets)
                 descend(packed, cells[row], tree, some, 1, has_sets)
                 if len(job.leaves):
-                    _note_leaves(
-                        packed, tree, some, job.leaves[first + row][tree - job.first_tree :]
-                    )
+                    leaves = job.leaves[first + row][tree - job.first_tree :]
+                    _note_leaves(packed, tree, some, leaves)
+                elif len(packed.term_slot):
+                    margin = margins[first + row :]
+                    add_linear_leaves(packed, cells[row], tree, some, margin, job.rows)
                 else:
                     add_leaves(packed, packed.floats, tree, some, margins[first + row :], job.rows)
         if is_sparse:

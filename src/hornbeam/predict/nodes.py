@@ -5,7 +5,7 @@ import numpy as np
 from hornbeam.model.forest import LEAF, Forest
 from hornbeam.runtime.jit import helper
 from hornbeam.runtime.lookup import opaque
-from hornbeam.runtime.spans import F64, I32, I64, Bools, F64x2
+from hornbeam.runtime.spans import F64, I32, I64, Bools, F64x2, F64x3
 from hornbeam.runtime.structs import Struct
 
 
@@ -21,6 +21,7 @@ class Nodes(Struct):
     value: F64x2
     category_start: I64
     categories: I32
+    slopes: F64x3
 
     def __init__(self, forest: Forest) -> None:
         super().__init__(**{name: getattr(forest, name) for name in Nodes._fields})

@@ -14,7 +14,13 @@ from numpy.typing import NDArray
 
 from hornbeam.model.forest import LEAF, Forest
 from hornbeam.predict.columns import Columns, plan_columns, rank_of
-from hornbeam.predict.lockstep import add_leaves, descend, put_cells, start_at_roots
+from hornbeam.predict.lockstep import (
+    add_leaves,
+    add_linear_leaves,
+    descend,
+    put_cells,
+    start_at_roots,
+)
 from hornbeam.predict.packed import Packed
 from hornbeam.runtime import simd
 from hornbeam.runtime.jit import brief_kernel, helper, kernel
@@ -78,7 +84,7 @@ class RowWalk(Struct):
         by_group = tables.reshape(2, -1, _LANES, _EXITS - 1).transpose(1, 3, 0, 2)
         self.columns, self.heads = columns, aligned((len(by_group), by_group[0].size), np.uint8)
         self.heads.reshape(by_group.shape)[:] = by_group
-        if self.packed.depth.max() <= _HEIGHT and forest.leaf_width == 1:
+        if self.packed.depth.max() <= _HEIGHT and forest.leaf_width == 1 and not forest.slopes.size:
             self.exit_value = forest.value[exits, 0]
         else:
             self.exit_place = (2 * exits).astype(np.int32)
@@ -147,7 +153,10 @@ def _walk_row(
             floats = walk.exit_value
         else:
             descend(packed, cells, first, places, level, has_sets)
-        add_leaves(packed, floats, first, places, margin, 1)
+        if len(packed.term_slot):
+            add_linear_leaves(packed, cells, first, places, margin, 1)
+        else:
+            add_leaves(packed, floats, first, places, margin, 1)
 
 
 @helper(inline=True)

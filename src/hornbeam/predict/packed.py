@@ -10,11 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hornbeam.model.forest import LEAF, Forest
+from hornbeam.model.slopes import FEATURE
 from hornbeam.predict.nodes import Nodes
 from hornbeam.runtime.jit import helper, kernel
 from hornbeam.runtime.lookup import opaque
 from hornbeam.runtime.simd import maximum, reinterpret
-from hornbeam.runtime.spans import F64, I32, I64, U8, aligned, starts_of
+from hornbeam.runtime.spans import F64, I32, I64, U8, I32x2, aligned, starts_of
 from hornbeam.runtime.structs import Struct
 
 CATEGORICAL = 1 << 30  # in a node's cell number
@@ -36,11 +37,16 @@ class Packed(Struct):
     links: I32  # the same memory: the cell at [2 * place + 2], the left child's place after it
     depth: I32  # (trees,)
     sets: U8  # a bit per category and split: set if it goes right
+    term_slot: I32x2  # (nodes, terms) of linear leaves
 
     def __init__(self, forest: Forest, nodes: Nodes, levels: NDArray[np.int64]) -> None:
         """`levels` (width,) counts each feature's categories."""
         in_use = np.zeros(len(levels) + 1, np.bool_)  # LEAF marks the extra one
         in_use[forest.feature] = True
+        self.has_slopes = forest.slopes.size > 0
+        if self.has_slopes:
+            term_features = forest.slopes[:, :, FEATURE].astype(np.intp)
+            in_use[term_features] = True
         used = np.flatnonzero(in_use[:-1])
         slot = np.zeros(len(levels), np.int32)
         slot[used] = np.arange(1, len(used) + 1)
@@ -50,6 +56,8 @@ class Packed(Struct):
         self.floats, self.links = floats, floats.view(np.int32)
         self.depth = np.zeros(forest.trees, np.int32)
         _pack(self, np.zeros(len(forest.feature), np.int32))
+        if self.has_slopes:
+            self.term_slot = slot[term_features]
         self.has_sets = len(forest.categories) > 0
         if self.has_sets:
             splits = categorical_splits(forest)

@@ -10,16 +10,17 @@ from numpy.typing import NDArray
 from hornbeam.data.table import DenseTable, Table
 from hornbeam.errors import DataError, ParameterError
 from hornbeam.model import Forest, Model
+from hornbeam.predict.block import BLOCK
 from hornbeam.predict.direct import walk_directly
 from hornbeam.predict.engines import Engines
 from hornbeam.predict.job import Job
 from hornbeam.predict.nodes import Nodes
 from hornbeam.predict.one_row import MOST_SLOTS, RowWalk
-from hornbeam.predict.slopes import add_slopes
+from hornbeam.predict.standing import StandingJob
 from hornbeam.runtime.team import Team, hire, thread_count
 
 _CYCLES_PER_THREAD = 200_000  # less work than this does not repay waking a thread
-_ROWS_FOR_THREADS = 512
+_STANDING_VALUES = 1 << 16
 _FLOAT64 = np.dtype(np.float64)
 _FLOATS = (np.dtype(np.float32), _FLOAT64)
 _FEW_TREES, _CALLS_TO_REPAY = 4, 8
@@ -42,6 +43,7 @@ class Predictor:
         self._quick: dict[Any, Any] = {}
         self._add_row: Callable[..., None] | None = None
         self._small_calls = 0
+        self._standing: dict[Any, list[StandingJob]] = {dtype: [] for dtype in _FLOATS}
 
     def __reduce__(self) -> Any:
         return Predictor, (self.model,)
@@ -61,18 +63,7 @@ class Predictor:
         else:
             margin[:] = base_margin
             _run(engines, Job(table, trees, margin=margin), threads)
-        if self.model.forest.slopes.size:
-            self.add_slopes(table, rounds, margin.T[:, :, None], threads)
         return margin.T
-
-    def add_slopes(
-        self, table: Table, rounds: range | None, result: NDArray[np.float64], threads: int
-    ) -> None:
-        """Add linear leaves' terms to (rows, outputs, 1), or to (rows, outputs, width)."""
-        engines, trees = self._select(table, rounds)
-        walk = functools.partial(_run, engines, threads=threads)
-        with hire(1 if table.rows < _ROWS_FOR_THREADS else thread_count(threads)) as team:
-            add_slopes(engines.forest, trees, table, walk, result, team)
 
     def leaves(
         self, table: Table, rounds: range | None = None, threads: int = 0
@@ -106,7 +97,7 @@ class Predictor:
         try:
             walk = self._quick[x.dtype]
         except KeyError:
-            plan = self._plan_for(x.dtype) if self.model.outputs == 1 else None
+            plan = self._row_walk if self.model.outputs == 1 and self._is_plain(x.dtype) else None
             walk = self._quick[x.dtype] = plan and plan.to_float(x.dtype)
         return walk and walk(x)
 
@@ -118,26 +109,41 @@ class Predictor:
         """
         if type(data) is not np.ndarray or data.shape[1:] != self._row_shape:
             return None
-        if not (0 < len(data) <= self._few_rows and data.flags.c_contiguous):
+        if not (self._is_plain(data.dtype) and 0 < len(data) <= BLOCK and self._is_repaid()):
             return None
-        if not self._is_repaid() or (plan := self._plan_for(data.dtype)) is None:
-            return None
-        margins = np.empty((len(data), len(self._start)))
-        plan.to_margins(data.dtype)(data, margins)
+        if len(data) <= self._few_rows and (plan := self._row_walk) is not None:
+            margins = np.empty((len(data), len(self._start)))
+            plan.to_margins(data.dtype)(np.ascontiguousarray(data), margins)
+            return margins
+        return self._by_standing_job(data) if len(data) <= self._standing_rows else None
+
+    def _by_standing_job(self, data: NDArray[Any]) -> NDArray[np.float64]:
+        idle = self._standing[data.dtype]
+        try:
+            job = idle.pop()
+        except IndexError:
+            shape, levels = (self._standing_rows, data.shape[1]), self._engines.by_levels
+            job = StandingJob(levels, self._usual_trees, self._start, shape, data.dtype)
+        margins = job.margins(data)
+        idle.append(job)
         return margins
 
-    def _plan_for(self, dtype: np.dtype[Any]) -> RowWalk | None:
-        """The plan for rows of this type, if they need no reading."""
+    def _is_plain(self, dtype: np.dtype[Any]) -> bool:
+        """Whether rows of this type need no reading."""
         schema = self.model.schema
-        needs_reading = schema.columns or schema.missing == schema.missing
-        return None if needs_reading or dtype not in _FLOATS else self._row_walk
+        return not (schema.columns or schema.missing == schema.missing) and dtype in _FLOATS
 
     @functools.cached_property
     def _few_rows(self) -> int:
         """Up to this many, rows go faster one by one than as a block."""
         forest = self.model.forest
-        is_shallow = len(forest.feature) < 128 * forest.trees
-        return 100 if is_shallow and self.model.schema.width <= 128 else 40
+        return 24 if len(forest.feature) < 512 * forest.trees else 40
+
+    @functools.cached_property
+    def _standing_rows(self) -> int:
+        """Up to this many, rows are not worth a second thread, and are cheap to copy."""
+        rows = self._engines.rows_within(2 * _CYCLES_PER_THREAD, len(self._usual_trees))
+        return min(rows, _STANDING_VALUES // self.model.schema.width) * self._engines.can_pack
 
     @functools.cached_property
     def _engines(self) -> Engines:
@@ -146,8 +152,6 @@ class Predictor:
     @functools.cached_property
     def _row_walk(self) -> RowWalk | None:
         engines, trees = self._engines, self._usual_trees
-        if self.model.forest.slopes.size:
-            return None
         if not engines.can_pack or len(engines.packed.features) > MOST_SLOTS:
             return None
         return RowWalk(self.model.forest, engines.packed, self._start, trees.stop)
@@ -203,6 +207,3 @@ def add_margins(forest: Forest, table: Table, margin: NDArray[np.float64], team:
     else:
         engines = Engines(forest, np.zeros(table.width, np.int64))
         engines.run(engines.choose(job)[0], job, team)
-    if forest.slopes.size:
-        walk = functools.partial(walk_directly, Nodes(forest), team=team)
-        add_slopes(forest, range(forest.trees), table, walk, margin.T[:, :, None], team)

@@ -1,0 +1,178 @@
+"""What follows a crown a row at a time: its tails, and leaves that a byte cannot look up."""
+
+import numpy as np
+
+from hornbeam.model.slopes import FIELDS, SLOPE, clipped_offset
+from hornbeam.predict.block import BLOCK, IN_TABLE, SINGLES, STRIP, Batch, Block
+from hornbeam.predict.crowns import FRINGE, POSITIONS, Crowns
+from hornbeam.predict.job import sparse_value
+from hornbeam.predict.packed import Packed, cell_of, step
+from hornbeam.runtime import simd
+from hornbeam.runtime.jit import helper, task
+from hornbeam.runtime.lookup import look_up, opaque
+from hornbeam.runtime.spans import F64, I32, scratch, view_as
+from hornbeam.runtime.vectors import Vector
+
+_PADDED_BLOCK = BLOCK + 8
+
+
+@task
+def follow_tails(batch: Batch, tree: int, thread: int, values_kept: int, has_sets: int) -> None:
+    """Walk the rows that left a crown at a split down to their leaves, and add those."""
+    crowns, block = batch.crowns, batch.blocks[thread]
+    rows, places = scratch(BLOCK, np.int32), scratch(BLOCK, np.int32)
+    start, count = crowns.exit_start[tree], 0
+    size = crowns.exit_start[tree + 1] - start
+    for first in range(0, block.rows, 64):
+        position = simd.load(block.position, first, 64)
+        is_tail = look_up(crowns.is_tail, start, min(size, POSITIONS), position)
+        if size > POSITIONS:
+            further = look_up(crowns.is_tail, start + POSITIONS, FRINGE, position)
+            is_tail = simd.select(simd.load(block.high, first, 64) != 0, further, is_tail)
+        bits = simd.mask_bits(is_tail != 0)
+        if block.rows - first < 64:
+            bits &= (1 << (block.rows - first)) - 1
+        while bits:
+            row = first + simd.trailing_zeros(bits)
+            number = block.position[row] + (block.high[row] * POSITIONS & size - 1)
+            rows[count], places[count] = row, 2 * crowns.exit[start + number]
+            count, bits = count + 1, bits & (bits - 1)
+    _walk_tails(batch, block, rows[:count], places, values_kept, has_sets)
+    nodes = crowns.packed.nodes
+    margin = block.margin[nodes.tree_output[tree] :]
+    for index in range(count):
+        margin[0, opaque(rows[index])] += crowns.packed.floats[places[index]]
+    for lane in range(1, nodes.value.shape[1]):
+        for index in range(count):
+            margin[lane, opaque(rows[index])] += nodes.value[places[index] >> 1, lane]
+
+
+@helper(inline=True)
+def _walk_tails(
+    batch: Batch, block: Block, rows: I32, places: I32, values_kept: int, has_sets: int
+) -> None:
+    packed, remaining, moving = batch.crowns.packed, len(rows), scratch(BLOCK, np.int32)
+    offsets = scratch(BLOCK, np.int32)
+    for index in range(remaining):
+        moving[index], offsets[index] = index, _offset_of(packed, rows[index])
+    while remaining:
+        kept = 0
+        for turn in range(remaining):
+            index = moving[turn]
+            cell = cell_of(packed, places[index], has_sets)
+            if values_kept == IN_TABLE:
+                row = block.first_row + rows[index]
+                value = sparse_value(batch.job.sparse, row, packed.features[cell >> 1])
+            else:
+                value = _kept_value(block, offsets[index] + (cell >> 1) * STRIP, values_kept)
+            value = simd.select((value != value) & (cell & 1 != 0), np.inf, value)
+            child = step(packed, places[index], value, has_sets)
+            places[index], moving[kept] = simd.select(cell != 0, child, places[index]), index
+            simd.prefetch(packed.floats, child)  # so a leaf is noticed only at its next turn
+            kept += cell != 0
+        remaining = kept
+
+
+@helper(inline=True)
+def _offset_of(packed: Packed, row: int) -> int:
+    """Where a block keeps a row's value in slot 0."""
+    return (row & -STRIP) * len(packed.features) + (row & (STRIP - 1))
+
+
+@helper(inline=True)
+def _kept_value(block: Block, place: int, values_kept: int) -> float:
+    if values_kept == SINGLES:
+        return np.float64(view_as(block.values, np.float32)[place])
+    return block.values[place]
+
+
+@helper(inline=True)
+def _find_exits(crowns: Crowns, tree: int, block: Block, exits: I32) -> None:
+    """The node at which each row left a crown."""
+    start, first_leaf = crowns.exit_start[tree], crowns.first_leaf[tree]
+    has_high = first_leaf or crowns.exit_start[tree + 1] - start > POSITIONS
+    for row in range(0, block.rows, 16):
+        number = simd.convert(simd.load(block.position, row, 16), np.int32)
+        if has_high:
+            number += simd.convert(simd.load(block.high, row, 16), np.int32) * POSITIONS
+        simd.store(exits, row, number + first_leaf)
+    for row in range(0 if first_leaf else block.rows):
+        exits[row] = crowns.exit[start + opaque(exits[row])]
+
+
+@helper(inline=True)
+def _add_values(crowns: Crowns, tree: int, block: Block, leaves: I32) -> None:
+    nodes = crowns.packed.nodes
+    margin, width = block.margin[nodes.tree_output[tree] :], nodes.value.shape[1]
+    whole = block.rows & -8 if width == 1 else 0
+    for row in range(0, whole, 8):
+        values = simd.gather(view_as(nodes.value, np.float64), leaves, row, 8)
+        simd.store(margin[0], row, simd.load(margin[0], row, 8) + values)
+    for lane in range(width):
+        for row in range(whole, block.rows):
+            margin[lane, row] += nodes.value[opaque(leaves[row]), lane]
+
+
+@task
+def add_symmetric(batch: Batch, tree: int, thread: int) -> None:
+    leaves = scratch(BLOCK, np.int32)
+    _find_exits(batch.crowns, tree, batch.blocks[thread], leaves)
+    _add_values(batch.crowns, tree, batch.blocks[thread], leaves)
+
+
+@task
+def finish_by_leaf(
+    batch: Batch, tree: int, thread: int, values_kept: int, has_sets: int, terms: int
+) -> None:
+    """Find every row's leaf. Note it if the job wants leaves, else add it with its slopes."""
+    crowns, job, block = batch.crowns, batch.job, batch.blocks[thread]
+    packed, leaves = crowns.packed, scratch(_PADDED_BLOCK, np.int32)
+    _find_exits(crowns, tree, block, leaves)
+    if crowns.has_tail[tree]:
+        rows = scratch(BLOCK, np.int32)[: block.rows]
+        for row in range(len(rows)):
+            rows[row], leaves[row] = row, 2 * leaves[row]
+        _walk_tails(batch, block, rows, leaves, values_kept, has_sets)
+        for row in range(len(rows)):
+            leaves[row] >>= 1
+    if len(job.leaves):
+        noted, root = job.leaves[block.first_row :], packed.nodes.tree_start[tree]
+        for row in range(block.rows):
+            noted[opaque(row), tree - job.first_tree] = leaves[row] - root
+        return
+    _add_values(crowns, tree, block, leaves)
+    _add_slopes(
+        packed, block, block.margin[packed.nodes.tree_output[tree]], leaves, values_kept, terms
+    )
+
+
+@helper(inline=True)
+def _add_slopes(
+    packed: Packed, block: Block, margin: F64, leaves: I32, values_kept: int, terms: int
+) -> None:
+    """Eight rows at a time. Each loads a term's four numbers whole, and those are transposed."""
+    slopes, slots = view_as(packed.nodes.slopes, np.float64), view_as(packed.term_slot, np.int32)
+    simd.store(leaves, block.rows, simd.splat(np.int32(leaves[0]), 8))
+    for row in range(0, block.rows, 8):
+        total, these, start = simd.load(margin, row, 8), leaves[row:], _offset_of(packed, row)
+        for number in range(terms):
+            fields = slopes[number * FIELDS + SLOPE :]
+            first, second = _two_rows(fields, these, 0, terms), _two_rows(fields, these, 2, terms)
+            third, fourth = _two_rows(fields, these, 4, terms), _two_rows(fields, these, 6, terms)
+            even, odd = simd.even_lanes(first, second), simd.odd_lanes(first, second)
+            more_even, more_odd = simd.even_lanes(third, fourth), simd.odd_lanes(third, fourth)
+            slope, lowest = simd.even_lanes(even, more_even), simd.odd_lanes(even, more_even)
+            centre, highest = simd.even_lanes(odd, more_odd), simd.odd_lanes(odd, more_odd)
+            value = simd.splat(0.0, 8)
+            for lane in range(8):
+                place = start + lane + slots[these[lane] * terms + number] * STRIP
+                is_own = simd.lane_numbers(np.int64, 8) == lane
+                value = simd.select(is_own, _kept_value(block, place, values_kept), value)
+            total += slope * clipped_offset(value, centre, lowest, highest)
+        simd.store(margin, row, total)
+
+
+@helper(inline=True)
+def _two_rows(fields: F64, leaves: I32, row: int, terms: int) -> Vector:
+    one, other = leaves[row] * terms * FIELDS, leaves[row + 1] * terms * FIELDS
+    return simd.join(simd.load(fields, one, 4), simd.load(fields, other, 4))
