@@ -50,8 +50,9 @@ def add_dense_rows(growth: Growth, item: int, thread: int, width: int) -> None:
     # Unless every slot is in use, all go through lists.
     unrolled = byte_slots if in_use == (1 << slots) - 1 else 0
     listed, listed_bytes, listed_count = scratch(RECORD_BYTES, np.int64), 0, 0
+    listed_cells = scratch(RECORD_BYTES, np.int64)
     for slot in range(unrolled, slots):
-        listed[listed_count] = slot
+        listed[listed_count], listed_cells[listed_count] = slot, slot * SLOT_CELLS * width
         listed_count += in_use >> slot & 1
         listed_bytes = listed_count if slot < byte_slots else listed_bytes
     for i in range(len(rows) - LOOK_AHEAD):
@@ -69,8 +70,10 @@ def add_dense_rows(growth: Growth, item: int, thread: int, width: int) -> None:
                 break
             _add(cells[slot * SLOT_CELLS * width :], rest[slot], value, width)
         if listed_count:
-            for k in range(listed_bytes):
-                _add(raw, listed[k] * SLOT_CELLS + record[listed[k]], value, width)
+            for k in range(RECORD_BYTES):
+                if k >= listed_bytes:
+                    break
+                _add(raw[listed_cells[k] :], record[listed[k]], value, width)
             for k in range(listed_bytes, listed_count):
                 bin_ = view_as(record[2 * listed[k] - byte_slots :], np.uint16)[0]
                 _add(raw, raw_start[listed[k]] + bin_, value, width)

@@ -15,12 +15,12 @@ from hornbeam.grow.gain import (
     real_sums,
     weight_and_score,
 )
-from hornbeam.grow.scan import claim
+from hornbeam.grow.scan import claim, note_missing
 from hornbeam.grow.state import NONE, Desk, Growth
 from hornbeam.runtime import simd
 from hornbeam.runtime.jit import helper, task
 from hornbeam.runtime.ordering import move_smallest_first
-from hornbeam.runtime.spans import I64, I64x2, copy_into
+from hornbeam.runtime.spans import I64, I64x2, copy_into, scratch
 from hornbeam.runtime.team import release
 from hornbeam.runtime.vectors import Vector
 
@@ -56,19 +56,33 @@ def _telling_output(growth: Growth, desk: Desk, cells: I64x2, count: int) -> int
 
 
 @helper
+def _skip_light(running: I64, code: int, least: int, is_wide: bool) -> int:
+    """Pass over each 8 categories none of which has so many steps of hessian."""
+    bits = -1 if is_wide else 0xFFFFFFFF
+    while least > 0 and code + 8 < len(running):
+        own = simd.load(running, code + 1, 8) - simd.load(running, code, 8)
+        if simd.mask_bits(own & bits >= least):
+            break
+        code += 8
+    return code
+
+
+@helper
 def _list_keys(growth: Growth, desk: Desk, cells: I64x2, count: int, prior_rows: float) -> int:
     """Fill `desk.keys` for the categories that may be set apart. Returns how many there are."""
     rule, output = growth.rule, _telling_output(growth, desk, cells, count)
     total_g, total_h = real_sums(rule, growth.nodes.sums[desk.node], output)
     prior, listed = _prior(growth, output, prior_rows), 0
-    for code in range(0, count, 8):
+    hessians = cells[hessian_lane(rule, output)][desk.first :][: count + 1]
+    # A little under the steps that a category needs; with no prior, every category counts.
+    least = int(min(0.99 * prior * _LEAST_SHARE_OF_PRIOR / rule.units[output, 1], 2.0**62))
+    code = _skip_light(hessians, 0, least, rule.is_wide)
+    while code < count:
         g, h = _own_sums(growth, cells, desk.first + code, output)
         bins = simd.lane_numbers(np.int64, 8) + (code + 1)
         chosen = bins <= count
         if prior_rows > 0:
             chosen = chosen & (h >= prior * _LEAST_SHARE_OF_PRIOR)
-            if simd.mask_bits(chosen) == 0:
-                continue
             weight = (h * (total_g / total_h) - g) / (h + prior)
         else:
             weight = weight_and_score(rule, g, h, -rule.max_step, rule.max_step)[0]
@@ -76,6 +90,7 @@ def _list_keys(growth: Growth, desk: Desk, cells: I64x2, count: int, prior_rows:
         keys = ((bits ^ (bits >> 63 & _LAST)) & -(1 << 29)) | bins
         simd.store(desk.keys, listed, simd.compress(keys, chosen))
         listed += simd.count_ones(simd.mask_bits(chosen))
+        code = _skip_light(hessians, code + 8, least, rule.is_wide)
     return listed
 
 
@@ -87,17 +102,28 @@ def _prior(growth: Growth, output: int, rows: float) -> float:
 
 
 @helper
-def _sort_smallest(keys: I64, count: int, ordered: I64) -> None:
-    """Write the `count` smallest keys in order. Each key's rank is counted, without a branch."""
-    if len(keys) > count + 16:
-        move_smallest_first(keys, count)
-        keys = keys[:count]
-    for i in range(len(keys)):
-        rank = 0
-        for at in range(0, len(keys), 8):
-            lower = simd.mask_bits(simd.load_part(keys, at, 8) < keys[i])
-            rank += simd.count_ones(lower & ((1 << min(8, len(keys) - at)) - 1))
-        ordered[min(rank, count)] = keys[i]
+def _sort(keys: I64, ordered: I64) -> None:
+    """For a few distinct keys: each one's rank is counted, without a branch."""
+    for at in range(0, len(keys), 16):
+        own, ranks = simd.load_part(keys, at, 16), simd.splat(np.int64(0), 16)
+        for i in range(len(keys)):
+            ranks = simd.select(own > keys[i], ranks + 1, ranks)
+        spilled = scratch(16, np.int64)
+        simd.store(spilled, 0, ranks)
+        for i in range(at, min(at + 16, len(keys))):
+            ordered[spilled[i - at]] = keys[i]
+
+
+@helper
+def _sort_ends(keys: I64, count: int, ordered: I64) -> None:
+    """Put the `count` smallest and the `count` largest keys in their places."""
+    if len(keys) < 2 * count:
+        _sort(keys, ordered)
+        return
+    move_smallest_first(keys, count)
+    move_smallest_first(keys[count:], len(keys) - 2 * count)
+    _sort(keys[:count], ordered)
+    _sort(keys[len(keys) - count :], ordered[len(keys) - count :])
 
 
 @helper
@@ -157,19 +183,18 @@ def scan_categories(growth: Growth, feature: int, thread: int) -> None:
     prior_rows = growth.cat_smooth[feature] if takes_sets else 0.0
     listed = _list_keys(growth, desk, cells, count, prior_rows) if takes_sets else count
     most = min(growth.max_cat_threshold - 1, count - 1, listed) if takes_sets else count
-    keys, ordered = desk.keys[:listed], desk.keys[count + 8 :]
-    bins, best_bins = ordered[:most], ordered[most + 1 :]
+    ordered, bins = desk.keys[count + 8 :][:listed], desk.keys[:most]
     best, best_count, best_less = -np.inf, 0, desk.nothing
-    for lane in range(rule.lanes):
-        missing[lane] = cells[lane, desk.first]
+    best_bins, has_missing = desk.keys[2 * count + 8 :], note_missing(desk, cells, desk.first)
+    if takes_sets:
+        _sort_ends(desk.keys[:listed], most, ordered)
     # Sets from the low end and then the high end; or single categories, with missing on each side.
-    for turn in range(2 if most else 0):
+    # The second turn would often only try the same splits again, mirrored.
+    is_mirrored = not (has_missing or prior_rows or most < count - 1)
+    for turn in range(2 - is_mirrored if most else 0):
         if takes_sets:
-            _sort_smallest(keys, most, ordered)
             for i in range(most):
-                bins[i] = (~bins[i] if turn else bins[i]) & _BIN
-            for i in range(listed):
-                keys[i] = ~keys[i]
+                bins[i] = ordered[listed - 1 - i if turn else i] & _BIN
         else:
             for i in range(count):
                 bins[i] = i + 1

@@ -14,8 +14,6 @@ from hornbeam.runtime.vectors import Vector
 
 # A gain below this share of the node's score is rounding error.
 _NOISE = 2.0**-44
-# Covers the rounding in `quick_bound`, and in `coarsen`.
-_BOUND_SLACK = 1 + 2.0**-18
 
 
 @helper
@@ -140,36 +138,3 @@ def best_candidate(
     sign = 1 if last_wins else -1
     places = (best_place + simd.lane_numbers(np.int64, 8)) * sign
     return top, simd.largest(simd.select(best == top, places, first - stop)) * sign
-
-
-@helper
-def quick_bound(rule: Rule, totals: I64, cells: I64x2, first: int, stop: int, less: I64) -> float:
-    """At least the best score for one output, at a small part of `best_candidate`'s cost.
-
-    Constraints and L1 only lower a score, so it leaves them out. It works in float32, with
-    hessians as shares of the node's so that nothing overflows.
-    """
-    g_unit, h_unit, h_lane = rule.units[0, 0], rule.units[0, 1], hessian_lane(rule, 0)
-    gs, g_total, g_less = cells[0], totals[0], less[0]
-    hs, h_total, h_less = cells[h_lane], totals[h_lane], less[h_lane]
-    per_curvature = 1.0 / (real_sums(rule, totals, 0)[1] + rule.reg_lambda)
-    h_scale, ridge = np.float32(h_unit * per_curvature), np.float32(rule.reg_lambda * per_curvature)
-    least = np.float32(rule.least_hessian[0] / h_unit / _BOUND_SLACK)
-    best = simd.splat(np.float32(-np.inf), 16)
-    for at in range(first, stop, 16):
-        second = min(at + 8, stop - 8)
-        low, high = simd.load(gs, at, 8) - g_less, simd.load(gs, second, 8) - g_less
-        if rule.is_wide:
-            g = simd.join(low, high)
-            h = simd.join(simd.load(hs, at, 8), simd.load(hs, second, 8)) - h_less
-            x, y = simd.convert(g, np.float32), simd.convert(g_total - g, np.float32)
-            left, right = simd.convert(h, np.float32), simd.convert(h_total - h, np.float32)
-        else:
-            halves = simd.reinterpret(low, np.int32), simd.reinterpret(high, np.int32)
-            g, h = simd.odd_lanes(halves[0], halves[1]), simd.even_lanes(halves[0], halves[1])
-            x, y = simd.convert(g, np.float32), simd.convert((g_total >> 32) - g, np.float32)
-            left, right = simd.convert(h, np.float32), simd.convert(h_total - h, np.float32)
-        a, b = left * h_scale + ridge, right * h_scale + ridge
-        score = (x * x * b + y * y * a) / (a * b)
-        best = simd.select((simd.minimum(left, right) >= least) & (score > best), score, best)
-    return simd.largest(best) * (g_unit * per_curvature * g_unit * _BOUND_SLACK)

@@ -12,9 +12,10 @@ from hornbeam.grow.gain import real_sums
 from hornbeam.grow.state import NONE, Desk, Growth
 from hornbeam.runtime import simd
 from hornbeam.runtime.jit import helper, task
-from hornbeam.runtime.spans import Bools, I64x2, clear, view_as
+from hornbeam.runtime.spans import I64, Bools, I64x2, clear, view_as
 from hornbeam.runtime.system import atomic_add
 from hornbeam.runtime.team import acquire, call, release, run
+from hornbeam.runtime.vectors import Vector
 
 PIECES_PER_THREAD = 8
 _LEAST_PIECE, _LARGE_PIECE = 768, 65_536
@@ -170,34 +171,60 @@ def _slots_in_use(growth: Growth, tile: int, built: Bools) -> int:
     return every if 5 * simd.count_ones(slots) > 4 * simd.count_ones(every) else slots
 
 
+@helper(inline=True)
+def _put_totals(target: I64, at: int, counts: Vector, carry: Vector, is_added: bool) -> Vector:
+    """Write or add the running totals of 8 cells. Returns the carry for the next 8."""
+    counts = simd.running_total(counts)
+    totals = counts + carry
+    simd.store(target, at, totals + simd.load(target, at, 8) if is_added else totals)
+    return carry + counts[7]
+
+
+@helper(inline=True)
+def _every_fourth(raw: I64, lane: int) -> Vector:
+    a, b = simd.load(raw, 0, 8), simd.load(raw, 8, 8)
+    c, d = simd.load(raw, 16, 8), simd.load(raw, 24, 8)
+    low = simd.odd_lanes(a, b) if lane & 1 else simd.even_lanes(a, b)
+    high = simd.odd_lanes(c, d) if lane & 1 else simd.even_lanes(c, d)
+    return simd.odd_lanes(low, high) if lane & 2 else simd.even_lanes(low, high)
+
+
+@helper
+def _fold_feature(raw: I64, width: int, lanes: I64x2, first: int, adds: bool) -> None:
+    """Empty a feature's raw cells into some lanes of a histogram, from cell `first`."""
+    zeros = carry = other_carry = simd.splat(np.int64(0), 8)
+    if width == 1:
+        target = lanes[0][first:]
+        for at in range(0, len(raw), 8):
+            carry = _put_totals(target, at, simd.load(raw, at, 8), carry, adds)
+            simd.store(raw, at, zeros)
+    elif width == 2:
+        target, other = lanes[0][first:], lanes[1][first:]
+        for at in range(0, len(raw) >> 1, 8):
+            low, high = simd.load(raw, 2 * at, 8), simd.load(raw, 2 * at + 8, 8)
+            simd.store(raw, 2 * at, simd.join(zeros, zeros))
+            carry = _put_totals(target, at, simd.even_lanes(low, high), carry, adds)
+            other_carry = _put_totals(other, at, simd.odd_lanes(low, high), other_carry, adds)
+    else:
+        for lane in range(len(lanes)):
+            target, carry = lanes[lane][first:], zeros
+            for at in range(0, len(raw) >> 2, 8):
+                carry = _put_totals(target, at, _every_fourth(raw[4 * at :], lane), carry, adds)
+        clear(raw)
+
+
 @helper
 def _fold(growth: Growth, desk: Desk, tile: int, group: int, built: Bools, is_added: bool) -> None:
     """Move a lane group from the raw cells to the desk's histogram, as running totals."""
     layout, width = growth.layout, growth.lanes_at_a_time
     cells, origin = cells_of(growth, desk, desk.histogram, tile)
-    zeros = simd.splat(np.int64(0), 8)
+    lanes = cells[group * width : min(len(cells), (group + 1) * width)]
     for place in range(layout.tile_start[tile], layout.tile_start[tile + 1]):
-        if not desk.slots >> layout.slot[place] & 1:
-            continue
         first, stop = layout.cell_start[place] - origin, layout.cell_start[place + 1] - origin
         raw = desk.raw[layout.raw_start[place] * width :][: (stop - first) * width]
-        lanes = min(width, growth.rule.lanes - group * width) * built[layout.feature[place]]
-        for lane in range(lanes):
-            target, carry = cells[group * width + lane][first:stop], zeros
-            for at in range(0, len(target), 8):
-                if width == 1:
-                    counts = simd.load(raw, at, 8)
-                    simd.store(raw, at, zeros)
-                elif width == 2:
-                    low, high = simd.load(raw, 2 * at, 8), simd.load(raw, 2 * at + 8, 8)
-                    counts = simd.odd_lanes(low, high) if lane else simd.even_lanes(low, high)
-                else:
-                    counts = simd.gather(raw[at * width + lane :], desk.lane_steps, 0, 8)
-                counts = simd.running_total(counts)
-                totals = counts + carry
-                carry += counts[7]
-                simd.store(target, at, totals + simd.load(target, at, 8) if is_added else totals)
-        if width > 1 or lanes == 0:
+        if built[layout.feature[place]]:
+            _fold_feature(raw, width, lanes, first, is_added)
+        elif desk.slots >> layout.slot[place] & 1:
             clear(raw)
 
 

@@ -1,5 +1,6 @@
 """The one loop that grows a tree, whatever the method, the policy or the place of the rows."""
 
+from hornbeam.grow.bounds import scale_bounds
 from hornbeam.grow.frontier import close_batch, plant, wants_second_look
 from hornbeam.grow.leaves import number_leaves, settle_rows, weigh_leaves
 from hornbeam.grow.partition import partition_batch
@@ -32,6 +33,7 @@ def grow(growth: Growth) -> int:
     if status != GROWN:
         return status
     _everywhere(growth, QUANTIZE)
+    scale_bounds(growth.rule, growth.nodes.sums[0])
     plant(growth)
     while growth.first_new < growth.node_count:
         for look in range(1 + growth.draws_again):

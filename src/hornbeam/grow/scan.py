@@ -3,7 +3,8 @@
 import numpy as np
 
 from hornbeam.data.page import NO_DEFAULT
-from hornbeam.grow.gain import best_candidate, gain_to_beat, quick_bound
+from hornbeam.grow.bounds import bound_sets, bound_thresholds
+from hornbeam.grow.gain import best_candidate, gain_to_beat
 from hornbeam.grow.histogram import cells_of, features_built
 from hornbeam.grow.state import NONE, Desk, Growth
 from hornbeam.runtime import simd
@@ -55,7 +56,7 @@ def could_win(growth: Growth, node: int, bound: float) -> bool:
 
 
 @helper
-def _note_missing(desk: Desk, cells: I64x2, first: int) -> bool:
+def note_missing(desk: Desk, cells: I64x2, first: int) -> bool:
     """Put a feature's missing bin in `desk.sums[1]`. Returns whether it holds anything."""
     has_missing = False
     for lane in range(len(cells)):
@@ -69,12 +70,12 @@ def score_bound(
     growth: Growth, desk: Desk, node: int, cells: I64x2, first: int, stop: int
 ) -> float:
     """At least the score of a numeric feature's best split."""
-    rule, bound = growth.rule, -np.inf
-    if rule.outputs > 1 or rule.is_entropy:
+    rule, totals, bound = growth.rule, growth.nodes.sums[node], -np.inf
+    if rule.is_entropy:
         return np.inf
-    for side in range(1 + _note_missing(desk, cells, first)):
+    for side in range(1 + note_missing(desk, cells, first)):
         less = desk.sums[1] if side else desk.nothing
-        bound = max(bound, quick_bound(rule, growth.nodes.sums[node], cells, first, stop, less))
+        bound = max(bound, bound_thresholds(rule, totals, cells, first, stop, less))
     if growth.draws_again and bound > -np.inf:
         growth.nodes.has_candidates[node] = True
     return bound
@@ -96,7 +97,7 @@ def best_threshold(
     Missing goes right at the lowest threshold, unless left at the highest is strictly better. With
     no missing rows only one is tried. Leaves the sums of the left side in `desk.sums[0]`.
     """
-    rule, missing, has_missing = growth.rule, desk.sums[1], _note_missing(desk, cells, first)
+    rule, missing, has_missing = growth.rule, desk.sums[1], note_missing(desk, cells, first)
     best, best_bin, best_left = -np.inf, 0, False
     for side in range(2):
         is_left = side == 1
@@ -185,6 +186,18 @@ def _scanner(growth: Growth, feature: int) -> Address:
 
 
 @helper
+def _bound(
+    growth: Growth, desk: Desk, node: int, feature: int, cells: I64x2, first: int, stop: int
+) -> float:
+    if not _scanner(growth, feature):
+        return score_bound(growth, desk, node, cells, first, stop)
+    has_bound = growth.cuts.categorical[feature] and growth.cat_smooth[feature] == 0
+    if has_bound and not (growth.rule.is_entropy or growth.draws_again):
+        return bound_sets(growth.rule, cells, first, stop)
+    return np.inf
+
+
+@helper
 def _judge(growth: Growth, thread: int, node: int, tile: int, bounds: F64, top: int) -> None:
     """Scan the feature with the highest bound, and then any other that might still beat it."""
     layout, desk, cuts = growth.layout, growth.desks[thread], growth.cuts
@@ -238,11 +251,8 @@ def finish(growth: Growth, item: int, thread: int) -> None:
                 and growth.allowed[nodes.choice[child], feature]
             ):
                 own, start = cells_of(growth, desk, nodes.histogram[child], tile)
-                desk.bounds[which, index] = (
-                    np.inf
-                    if _scanner(growth, feature)
-                    else score_bound(growth, desk, child, own, first - start, stop - start)
-                )
+                bound = _bound(growth, desk, child, feature, own, first - start, stop - start)
+                desk.bounds[which, index] = bound
     for which in range(1 + (sibling != NONE)):
         bounds, top, highest = desk.bounds[which][:places], 0, -np.inf
         for index in range(places):

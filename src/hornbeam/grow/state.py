@@ -52,6 +52,8 @@ class Rule(Struct):
     count_lane: int  # or NONE
     units: F64x2  # (outputs, 2): the gradient and hessian that one integer step stands for
     least_hessian: F64  # (1,): min_child_weight, less this tree's rounding
+    quick: F32x2  # (outputs, 4): see `bounds`
+    quick_unit: F64  # (1,)
 
 
 class Nodes(Struct):
@@ -93,7 +95,6 @@ class Desk(Struct):
     bounds: F64x2  # (2, places): a quick upper bound on each feature's score, for two nodes
     nothing: I64  # (lanes,) zeros
     sums: I64x2  # (2, lanes)
-    lane_steps: I32  # 0, 1, 2, ... times the lanes at a time
     table: U8  # by bin; zero between uses
     keys: I64
     candidates: I64x2  # (lanes, room)

@@ -7,20 +7,24 @@ perfect; a child that is too light keeps its parent's weight. Categories go righ
 import numpy as np
 
 from hornbeam.data.cuts import edges_of
+from hornbeam.grow.bounds import add_gain_bounds
 from hornbeam.grow.frontier import divide, has_weight_for
 from hornbeam.grow.gain import candidate_gains, coarsen, node_weight
 from hornbeam.grow.scan import with_noise
 from hornbeam.grow.state import Desk, Growth
 from hornbeam.runtime import simd
 from hornbeam.runtime.jit import helper, task
-from hornbeam.runtime.spans import F64, I64, F64x2, I64x2, clear
+from hornbeam.runtime.spans import F32, F64, I64, F32x2, I64x2, clear
 from hornbeam.runtime.structs import Address, Struct
 from hornbeam.runtime.team import run
+from hornbeam.runtime.vectors import Vector
+
+_ROUNDING = 2.0**-23  # of a float32 sum, for each term
 
 
 class LevelSearch(Struct):
     growth: Growth
-    gains: F64x2  # (threads, cells of a feature)
+    bounds: F32x2  # (threads, cells of a feature and some spare): on the level's gains
     # Per place, its best split:
     gain: F64
     bin: I64
@@ -32,7 +36,7 @@ def make_level_search(growth: Growth, threads: int) -> LevelSearch:
     cells = np.diff(growth.layout.cell_start)
     return LevelSearch(
         growth=growth,
-        gains=np.zeros((threads, cells.max(initial=0) + 16)),
+        bounds=np.zeros((threads, cells.max(initial=0) + 32), np.float32),
         gain=np.zeros(len(cells)),
         bin=np.zeros(len(cells), np.int64),
         side=np.zeros(len(cells), np.int64),
@@ -41,31 +45,71 @@ def make_level_search(growth: Growth, threads: int) -> LevelSearch:
 
 
 @helper
-def _left_sides(growth: Growth, desk: Desk, node: int, place: int, side: int) -> tuple[I64x2, int]:
-    """Cells, and where they start, that less `desk.sums[1]` are the candidates' left sides."""
+def _left_sides(
+    growth: Growth, desk: Desk, node: int, place: int, side: int, low: int, high: int
+) -> tuple[I64x2, int]:
+    """Cells that less `desk.sums[1]` are the left sides of some bins, and where bin 0's would be."""
     layout, cells = growth.layout, growth.pool[growth.nodes.histogram[node]]
-    first, stop = layout.cell_start[place], layout.cell_start[place + 1]
+    first = layout.cell_start[place]
     for lane in range(len(cells)):
         desk.sums[1, lane] = 0 if side else cells[lane, first]
     if not growth.cuts.categorical[layout.feature[place]]:
         return cells, first
     for lane in range(len(cells)):
-        running, total = cells[lane][first:stop], growth.nodes.sums[node, lane]
+        running, total = cells[lane][first:], growth.nodes.sums[node, lane]
+        for at in range(low, high, 8):
+            sums = simd.load(running, at, 8)
+            own = sums - simd.previous_lanes(simd.load(running, max(0, at - 8), 8), sums)
+            simd.store(desk.candidates[lane], at, total - own)
         desk.candidates[lane, 0] = desk.sums[1, lane]  # bin 0 is no category: an empty left side
-        for bin_ in range(1, len(running)):
-            desk.candidates[lane, bin_] = total - running[bin_] + running[bin_ - 1]
     return desk.candidates, 0
 
 
 @helper
-def _add_gains(growth: Growth, desk: Desk, node: int, place: int, side: int, gains: F64) -> None:
-    cells, first = _left_sides(growth, desk, node, place, side)
-    direction = growth.rule.monotone[growth.layout.feature[place]]
-    for at in range(0, len(gains), 8):
-        gain = candidate_gains(
-            growth.rule, growth.nodes, node, cells, first + at, desk.sums[1], direction
-        )
-        simd.store(gains, at, simd.load(gains, at, 8) + simd.maximum(gain, 0.0))
+def _gains(growth: Growth, desk: Desk, node: int, place: int, side: int, at: int) -> Vector:
+    """A node's gains from 8 bins."""
+    cells, first = _left_sides(growth, desk, node, place, side, at, at + 8)
+    rule, direction = growth.rule, growth.rule.monotone[growth.layout.feature[place]]
+    gains = candidate_gains(rule, growth.nodes, node, cells, first + at, desk.sums[1], direction)
+    return simd.maximum(gains, 0.0)
+
+
+@helper
+def _bound_level(growth: Growth, desk: Desk, place: int, side: int, bounds: F32) -> None:
+    nodes, rule = growth.nodes, growth.rule
+    clear(bounds)
+    for node in range(growth.cursor, growth.node_count):
+        if nodes.has_candidates[node]:
+            cells, first = _left_sides(growth, desk, node, place, side, 0, len(bounds) - 8)
+            totals, score = nodes.sums[node], nodes.score[node]
+            add_gain_bounds(rule, totals, score, cells, first, desk.sums[1], bounds)
+
+
+@helper
+def _best_of_side(
+    growth: Growth, desk: Desk, place: int, side: int, bounds: F32, candidates: int
+) -> tuple[float, int]:
+    """Work out in full the 8 bins with the highest bound, and then any others that might win."""
+    _bound_level(growth, desk, place, side, bounds)
+    unit = growth.rule.quick_unit[0] * (1 + _ROUNDING * (growth.node_count - growth.cursor))
+    top, highest, best, best_bin = 0, 0.0, 0.0, 0
+    for at in range(0, candidates, 8):
+        bounds[at] = simd.largest(simd.load_part(bounds[:candidates], at, 8))
+        if bounds[at] > highest:
+            top, highest = at, bounds[at]
+    for turn in range(-8, candidates if highest else -8, 8):
+        at = top if turn < 0 else turn
+        if turn == top or bounds[at] * unit < best:
+            continue
+        gains = simd.splat(np.float64(0), 8)
+        for node in range(growth.cursor, growth.node_count):
+            if growth.nodes.has_candidates[node]:
+                gains += _gains(growth, desk, node, place, side, at)
+        gains = coarsen(gains)
+        for bin_ in range(at, min(at + 8, candidates)):
+            if gains[bin_ - at] > best or (gains[bin_ - at] == best and bin_ < best_bin):
+                best, best_bin = gains[bin_ - at], bin_
+    return best, best_bin
 
 
 @helper
@@ -86,17 +130,13 @@ def search_place(state: LevelSearch, place: int, thread: int) -> None:
     candidates = len(edges) + is_categorical
     while not is_categorical and edges[candidates - 1] != edges[candidates - 1]:  # unused by approx
         candidates -= 1
-    gains = state.gains[thread][: layout.cell_start[place + 1] - layout.cell_start[place]]
+    bounds = state.bounds[thread][: layout.cell_start[place + 1] - layout.cell_start[place] + 8]
     is_allowed = growth.allowed[growth.nodes.choice[growth.cursor], feature]
     for turn in range(1 + _has_missing(growth, place) if is_allowed else 0):
         side = turn ^ is_categorical
-        clear(gains)
-        for node in range(growth.cursor, growth.node_count):
-            if has_weight_for(growth, node, 2):
-                _add_gains(growth, desk, node, place, side, gains)
-        for bin_ in range(candidates):
-            if coarsen(gains[bin_]) > best:
-                best, state.bin[place], state.side[place] = coarsen(gains[bin_]), bin_, side
+        gain, bin_ = _best_of_side(growth, desk, place, side, bounds, candidates)
+        if gain > best:
+            best, state.bin[place], state.side[place] = gain, bin_, side
     state.gain[place] = with_noise(growth, growth.cursor, feature, best)
 
 
@@ -104,13 +144,11 @@ def search_place(state: LevelSearch, place: int, thread: int) -> None:
 def _impose(state: LevelSearch, node: int, place: int) -> None:
     growth, nodes, desk = state.growth, state.growth.nodes, state.growth.desks[0]
     feature, bin_, side = growth.layout.feature[place], state.bin[place], state.side[place]
-    gains = state.gains[0][: (bin_ + 8) & -8]
-    clear(gains)
-    _add_gains(growth, desk, node, place, side, gains)
-    cells, first = _left_sides(growth, desk, node, place, side)
+    gain = _gains(growth, desk, node, place, side, bin_ & -8)[bin_ & 7]
+    cells, first = _left_sides(growth, desk, node, place, side, bin_ & -8, bin_ + 1)
     for lane in range(len(cells)):
         nodes.left_sums[node, lane] = cells[lane, first + bin_] - desk.sums[1, lane]
-    nodes.feature[node], nodes.gain[node], nodes.default_left[node] = feature, gains[bin_], side
+    nodes.feature[node], nodes.gain[node], nodes.default_left[node] = feature, gain, side
     nodes.kept[node], nodes.category_count[node] = True, growth.cuts.categorical[feature]
     if growth.cuts.categorical[feature]:
         nodes.categories[node, 0], nodes.last_left_bin[node], nodes.threshold[node] = bin_ - 1, 0, 0
@@ -125,6 +163,8 @@ def choose_symmetric(state: LevelSearch, item: int, thread: int) -> None:
     first, stop, best = growth.cursor, growth.node_count, 0
     if not nodes.wanted[first] or len(features) == 0:
         return
+    for node in range(first, stop):
+        nodes.has_candidates[node] = has_weight_for(growth, node, 2)
     run(growth.team, state.search_place, state, len(features))
     for place in range(len(features)):
         is_tie = state.gain[place] == state.gain[best] and features[place] < features[best]

@@ -62,6 +62,8 @@ def make_rule(settings: Settings, is_wide: bool) -> Rule:
         count_lane=lanes if counts else NONE,
         units=np.ones((settings.outputs, 2)),
         least_hessian=np.zeros(1),
+        quick=np.zeros((settings.outputs, 4), np.float32),
+        quick_unit=np.zeros(1),
     )
 
 
@@ -94,7 +96,6 @@ def _make_desk(page: Page, rule: Rule, most_categories: int) -> Desk:
         bounds=aligned((2, int(np.diff(layout.tile_start).max(initial=0)) + 8), np.float64),
         nothing=_integers(rule.lanes),
         sums=aligned((18, rule.lanes), np.int64)[:2],
-        lane_steps=np.arange(8, dtype=np.int32) * width,
         table=aligned(most_categories + 128, np.uint8),
         keys=aligned(3 * most_categories + 32, np.int64),
         candidates=aligned((rule.lanes, round_up(most_categories + 1, CELL_GROUP)), np.int64),

@@ -1,0 +1,130 @@
+"""Quick upper bounds on the scores of splits, so that few need `gain`'s full arithmetic.
+
+Constraints and L1 only lower a score, so bounds leave them out. They work in float32, on a scale
+that is set for each tree so that nothing overflows.
+"""
+
+import numpy as np
+
+from hornbeam.grow.gain import decode, gradient_lane, hessian_lane, real_sums
+from hornbeam.grow.state import Rule
+from hornbeam.runtime import simd
+from hornbeam.runtime.jit import helper
+from hornbeam.runtime.spans import F32, I64, I64x2
+from hornbeam.runtime.vectors import Vector
+
+# Columns of `Rule.quick`. Curvatures are shares of the root's, and scores of `Rule.quick_unit`.
+_PER_HESSIAN, _RIDGE, _PER_SCORE, _LEAST_SHARE = range(4)
+_ROUNDING = 2.0**-19  # covers that of one output's score, and `coarsen`'s
+
+
+@helper
+def _slack(rule: Rule) -> float:
+    return 1 + _ROUNDING + rule.outputs * 2.0**-22
+
+
+@helper
+def _score_unit(rule: Rule, root_sums: I64, output: int) -> tuple[float, float]:
+    """An output's unit of score, and the reciprocal of the root's curvature."""
+    hessian = max(real_sums(rule, root_sums, output)[1], rule.units[output, 1])
+    per_curvature = 1 / (hessian + rule.reg_lambda)
+    return rule.units[output, 0] * per_curvature * rule.units[output, 0], per_curvature
+
+
+@helper
+def scale_bounds(rule: Rule, root_sums: I64) -> None:
+    largest, needed = 0.0, rule.least_hessian[0] * rule.outputs / _slack(rule)
+    for output in range(rule.outputs):
+        largest = max(largest, _score_unit(rule, root_sums, output)[0])
+    rule.quick_unit[0] = largest * _slack(rule)
+    for output in range(rule.outputs):
+        (unit, per_curvature), quick = _score_unit(rule, root_sums, output), rule.quick[output]
+        quick[_PER_HESSIAN] = rule.units[output, 1] * per_curvature
+        quick[_RIDGE] = max(rule.reg_lambda * per_curvature, 2.0**-100)
+        quick[_PER_SCORE] = max(unit / largest, 2.0**-100)
+        quick[_LEAST_SHARE] = min(rule.units[output, 1] / needed, 1.0)
+
+
+@helper(inline=True)
+def _sides(
+    rule: Rule, output: int, totals: I64, cells: I64x2, at: int, stop: int, less: I64
+) -> tuple[Vector, Vector, Vector, Vector]:
+    """Left and right gradients, then hessians, in integer steps, for 16 cells or 8 twice."""
+    g_lane, h_lane = gradient_lane(rule, output), hessian_lane(rule, output)
+    gs, hs, second = cells[g_lane], cells[h_lane], min(at + 8, stop - 8)
+    low, high = simd.load(gs, at, 8) - less[g_lane], simd.load(gs, second, 8) - less[g_lane]
+    if rule.is_wide:
+        g = simd.join(low, high)
+        h = simd.join(simd.load(hs, at, 8), simd.load(hs, second, 8)) - less[h_lane]
+        x, y = simd.convert(g, np.float32), simd.convert(totals[g_lane] - g, np.float32)
+        return x, y, simd.convert(h, np.float32), simd.convert(totals[h_lane] - h, np.float32)
+    halves = simd.reinterpret(low, np.int32), simd.reinterpret(high, np.int32)
+    g, h = simd.odd_lanes(halves[0], halves[1]), simd.even_lanes(halves[0], halves[1])
+    x, y = simd.convert(g, np.float32), simd.convert((totals[g_lane] >> 32) - g, np.float32)
+    return x, y, simd.convert(h, np.float32), simd.convert(totals[h_lane] - h, np.float32)
+
+
+@helper(inline=True)
+def _scores(
+    rule: Rule, outputs: int, totals: I64, cells: I64x2, at: int, stop: int, less: I64
+) -> Vector:
+    """Of 16 splits whose left sides are cells minus `less`; -inf where one is surely not valid."""
+    score = left_share = right_share = simd.splat(np.float32(-0.0), 16)
+    for output in range(outputs):
+        x, y, left, right = _sides(rule, output, totals, cells, at, stop, less)
+        quick = rule.quick[output]
+        if outputs > 1:  # where one output's hessian may be negative in a valid split
+            left, right = simd.maximum(left, 0.0), simd.maximum(right, 0.0)
+        left_share += left * quick[_LEAST_SHARE]
+        right_share += right * quick[_LEAST_SHARE]
+        a = left * quick[_PER_HESSIAN] + quick[_RIDGE]
+        b = right * quick[_PER_HESSIAN] + quick[_RIDGE]
+        own = (x * x * b + y * y * a) / (a * b)
+        score += simd.minimum(own, np.inf) * quick[_PER_SCORE] if outputs > 1 else own
+    return simd.select(simd.minimum(left_share, right_share) >= 1.0, score, -np.inf)
+
+
+@helper
+def bound_thresholds(
+    rule: Rule, totals: I64, cells: I64x2, first: int, stop: int, less: I64
+) -> float:
+    """At least the best score among a multiple of 8 cells."""
+    best = simd.splat(np.float32(-np.inf), 16)
+    if rule.outputs == 1:  # as a constant, so that the loop keeps everything in registers
+        for at in range(first, stop, 16):
+            best = simd.maximum(_scores(rule, 1, totals, cells, at, stop, less), best)
+    else:
+        for at in range(first, stop, 16):
+            best = simd.maximum(_scores(rule, rule.outputs, totals, cells, at, stop, less), best)
+    return simd.largest(best) * rule.quick_unit[0]
+
+
+@helper
+def add_gain_bounds(
+    rule: Rule, totals: I64, score: float, cells: I64x2, first: int, less: I64, bounds: F32
+) -> None:
+    """Add at least each cell's gain over `score`, or 0. `bounds` has 8 more entries than cells."""
+    floor, stop = np.float32(score / rule.quick_unit[0]), first + len(bounds) - 8
+    for at in range(0, len(bounds) - 8, 16):
+        if rule.outputs == 1:
+            scores = _scores(rule, 1, totals, cells, first + at, stop, less)
+        else:
+            scores = _scores(rule, rule.outputs, totals, cells, first + at, stop, less)
+        simd.store(bounds, at, simd.load(bounds, at, 16) + simd.maximum(scores - floor, 0.0))
+
+
+@helper
+def bound_sets(rule: Rule, cells: I64x2, first: int, stop: int) -> float:
+    """At least the score of any set of bins against the rest: that of a leaf for each bin."""
+    score = simd.splat(np.float64(0), 8)
+    for output in range(rule.outputs):
+        gs, hs = cells[gradient_lane(rule, output)], cells[hessian_lane(rule, output)]
+        g_before = h_before = simd.splat(np.int64(0), 8)
+        for at in range(first, stop, 8):
+            g_sums, h_sums = simd.load(gs, at, 8), simd.load(hs, at, 8)
+            own_g = g_sums - simd.previous_lanes(g_before, g_sums)
+            g, h = decode(rule, output, own_g, h_sums - simd.previous_lanes(h_before, h_sums))
+            is_empty = (g == 0.0) & (h == 0.0)
+            score += simd.select(h > 0.0, g * g / h, simd.select(is_empty, 0.0, np.inf))
+            g_before, h_before = g_sums, h_sums
+    return simd.total(score) * _slack(rule)
