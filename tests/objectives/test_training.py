@@ -110,3 +110,12 @@ def test_quantiles_cover_their_share_and_never_cross():
     predicted = booster.inplace_predict(X)
     assert np.diff(predicted).min() >= 0
     assert_allclose((fresh[:, None] < predicted).mean(0), levels, atol=0.05)
+
+
+@pytest.mark.parametrize(("level", "ridge"), [(0.5, 0), (0.5, 1), (0.9, 1), (0.9, 5)])
+def test_reg_lambda_shrinks_a_quantile_by_its_rows_information(level, ridge):
+    X, y = np.repeat([[0.0], [1.0]], 11, axis=0), np.repeat([-1.0, 3.0], 11)
+    params = {"objective": "reg:quantileerror", "quantile_alpha": level, "reg_lambda": ridge}
+    booster = hornbeam.train(params | {"eta": 1, "base_score": 0}, hornbeam.DMatrix(X, y), 1)
+    information = 11 * level * (1 - level)
+    np.testing.assert_allclose(booster.inplace_predict(X), y * information / (information + ridge))

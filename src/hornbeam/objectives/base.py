@@ -108,6 +108,8 @@ class Objective(abc.ABC):
     ) -> GradientStep:
         """Bind a fit's arrays, each (outputs, rows). The step leaves `row_weights` out."""
 
-    def leaf_fit(self, targets: Targets, margin: F64x2, collective: Collective) -> LeafFit | None:
+    def leaf_fit(
+        self, targets: Targets, margin: F64x2, collective: Collective, reg_lambda: float = 0.0
+    ) -> LeafFit | None:
         """For a loss without useful curvature, how to set leaves in place of the Newton step."""
         return None

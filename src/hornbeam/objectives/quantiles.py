@@ -25,6 +25,7 @@ from hornbeam.runtime.team import Team
 from hornbeam.runtime.vectors import Vector
 
 _TINY = 1e-300
+_LEAST_VARIANCE = 1e-3
 
 
 class _AtLevels(Pointwise):
@@ -68,8 +69,14 @@ class Quantile(_AtLevels):
         below = select(margin < label, -settings[0], 0.0)
         return select(margin > label, 1 - settings[0], below), 1.0
 
-    def leaf_fit(self, targets: Targets, margin: F64x2, collective: Collective) -> LeafFit:
-        return LeafFitter(self.solver, self.settings(), targets, margin, collective)
+    def leaf_fit(
+        self, targets: Targets, margin: F64x2, collective: Collective, reg_lambda: float = 0.0
+    ) -> LeafFit:
+        """A row tells as much about a quantile as `level * (1 - level)`, its gradient's variance.
+        That stands for the hessian, against which `reg_lambda` shrinks a leaf."""
+        level = np.array(self.levels)
+        prior = reg_lambda / np.maximum(level * (1 - level), _LEAST_VARIANCE)
+        return LeafFitter(self.solver, np.column_stack([level, prior]), targets, margin, collective)
 
 
 @row_loss
@@ -78,7 +85,7 @@ def _log_distance(margin: Vector, label: Vector, settings: F64) -> Vector:
 
 
 class AbsoluteError(Quantile):
-    """Leaves are exact medians. Splits are chosen by the error's sign with its jump rounded off,
+    """Leaves are medians. Splits are chosen by the error's sign with its jump rounded off,
     since a row that is nearly right says little about which way to go.
 
     The rounding is as wide as half the errors' geometric mean, which outliers hardly move, and

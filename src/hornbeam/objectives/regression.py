@@ -57,7 +57,9 @@ class PseudoHuber(Pointwise):
     ) -> NDArray[np.float64]:
         return best_constants(self.solver, self.settings(), targets, outputs, team, collective)
 
-    def leaf_fit(self, targets: Targets, margin: F64x2, collective: Collective) -> LeafFit:
+    def leaf_fit(
+        self, targets: Targets, margin: F64x2, collective: Collective, reg_lambda: float = 0.0
+    ) -> LeafFit:
         return LeafFitter(self.solver, self.settings(), targets, margin, collective)
 
 
@@ -88,5 +90,7 @@ class SquaredLogError(Pointwise):
         labels = labels_of(targets, self.name)
         return np.expm1([mean_of(np.log1p(label), targets.weight, collective) for label in labels])
 
-    def leaf_fit(self, targets: Targets, margin: F64x2, collective: Collective) -> LeafFit:
+    def leaf_fit(
+        self, targets: Targets, margin: F64x2, collective: Collective, reg_lambda: float = 0.0
+    ) -> LeafFit:
         return LeafFitter(self.solver, (), targets, margin, collective, needs_margins=True)

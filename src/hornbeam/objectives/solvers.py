@@ -100,7 +100,10 @@ def _pivot(values: F64, count: int, share: float) -> float:
 
 @task
 def quantile_step(state: Leaves, leaf: int, thread: int) -> None:
-    """The weighted quantile at the level `settings[0]`; the midpoint if it falls between rows."""
+    """The weighted quantile at the level `settings[0]`; the midpoint if it falls between rows.
+
+    `settings[1]`, if there is one, is a weight that holds the step towards 0.
+    """
     values, weights = _in_leaf(state, state.residuals, leaf), _in_leaf(state, state.weights, leaf)
     count = len(values)
     whole = _make_summable(weights) if len(weights) else float(count)
@@ -125,7 +128,8 @@ def quantile_step(state: Leaves, leaf: int, thread: int) -> None:
         elif is_held and (heavier == 0 or passed + left - heavier >= target - slack):
             after = smallest(following)
             is_between = passed + left - heavier <= target + slack and after < np.inf
-            state.steps[leaf] = (pivot + after) / 2 if is_between else pivot
+            shrinkage = whole / (whole + state.settings[1]) if len(state.settings) > 1 else 1.0
+            state.steps[leaf] = shrinkage * ((pivot + after) / 2 if is_between else pivot)
             return
         else:
             passed, left = passed + left - heavier, heavier
@@ -143,10 +147,8 @@ def root_step(formula: Callable[..., Any]) -> Task:
     @helper
     def add_up(state: Leaves, leaf: int, step: float, tally: I64, which: int) -> float:
         residuals = _in_leaf(state, state.residuals, leaf)
-        weights, margins = (
-            _in_leaf(state, state.weights, leaf),
-            _in_leaf(state, state.margins, leaf),
-        )
+        weights = _in_leaf(state, state.weights, leaf)
+        margins = _in_leaf(state, state.margins, leaf)
         terms = scratch(BLOCK, np.float64)
         for first in range(0, len(residuals), BLOCK):
             stop = minimum(first + BLOCK, len(residuals))

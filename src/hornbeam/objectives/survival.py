@@ -129,10 +129,8 @@ class AcceleratedFailureTime(LogLinked):
         low, high = (collective.max(np.array(ends)) + reach) * [-1, 1]
         if not low < high:
             return np.zeros(1)
-        margin, derivatives = (
-            np.empty((1, targets.rows)),
-            np.empty((2, 1, targets.rows), np.float32),
-        )
+        margin = np.empty((1, targets.rows))
+        derivatives = np.empty((2, *margin.shape), np.float32)
         step, guess = self._step(bounds, margin, *derivatives), (low + high) / 2
         for _ in range(50):
             margin.fill(guess)

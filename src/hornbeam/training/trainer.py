@@ -198,7 +198,9 @@ class Trainer:
             self._round_margin = margin
             if params.num_parallel_tree > 1:  # whose leaves must not see each other's steps
                 self._round_margin = self._data.allocate(margin.shape, np.float64)
-            self._leaf_fit = objective.leaf_fit(targets, self._round_margin, collective)
+            self._leaf_fit = objective.leaf_fit(
+                targets, self._round_margin, collective, settings.reg_lambda
+            )
         if params.linear_leaves != self._record.slopes.shape[1]:
             raise ParameterError("linear_leaves cannot change in the middle of a fit")
         for data, tracked in self._tracked.items() if params.linear_leaves else ():
