@@ -80,9 +80,8 @@ def class_weights(class_weight: Any, sample: Sample, weight: F64) -> F64:
         even = totals.sum() / np.count_nonzero(totals)
         return np.asarray(even / np.where(totals > 0, totals, np.inf))[sample.codes]
     by_code = class_weight_by_code(class_weight, sample.classes or ())
-    return np.array([float(by_code.get(code, 1)) for code in range(sample.class_count)])[
-        sample.codes
-    ]
+    factors = np.array([float(by_code.get(code, 1)) for code in range(sample.class_count)])
+    return factors[sample.codes]
 
 
 @estimator

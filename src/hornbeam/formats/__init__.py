@@ -79,8 +79,8 @@ def _write(model: Model, format: str) -> list[Any]:
         return [own.write(model)]
     if model.derived is not None:
         raise ModelError(
-            f"a *.{format} file cannot hold this model's derived features (target statistics or "
-            "calendar parts): save it as *.hornbeam, or train without them"
+            f"a *.{format} file cannot hold this model's derived features (target statistics, "
+            "calendar parts or number pairs): save it as *.hornbeam, or train without them"
         )
     if model.forest.slopes.size:
         raise ModelError(f"a *.{format} file cannot hold linear leaves: save it as *.hornbeam")

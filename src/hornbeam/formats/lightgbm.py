@@ -12,6 +12,7 @@ from hornbeam.data.limits import MAX_FEATURES
 from hornbeam.data.schema import Schema
 from hornbeam.errors import ModelError
 from hornbeam.formats.imported import arrange, category_columns, finish
+from hornbeam.formats.xgboost.jsontext import decode
 from hornbeam.model import Forest, Model
 from hornbeam.model.checks import MAX_OUTPUTS, check_runs, require, within_limit
 from hornbeam.model.forest import LEAF
@@ -87,16 +88,29 @@ def _read_objective(header: Block, stated: Block, outputs: int) -> tuple[dict[st
     return settings, float(options.get("sigmoid", 1))
 
 
-def _numbers(trees: list[Block], key: str, counts: Iterable[int], dtype: type) -> NDArray[Any]:
+def _numbers(trees: list[Block], key: str, counts: NDArray[np.int64], dtype: type) -> NDArray[Any]:
     """One line of every tree, end to end."""
-    words: list[str] = []
-    for tree, count in zip(trees, counts, strict=True):
-        line = tree[key].split() if count else []
-        require(
-            len(line) == count, f"a tree claims {count:,} entries in {key!r} and has {len(line):,}"
-        )
-        words += line
-    return np.array(words, dtype)
+    lines = []
+    for tree, count in zip(trees, counts.tolist(), strict=True):
+        if count:
+            lines.append(tree[key].strip())
+            found = lines[-1].count(" ") + 1
+            require(found == count, f"a tree claims {count:,} entries in {key!r} and has {found:,}")
+    # As JSON, numbers are read several times sooner than one by one.
+    listed = " ".join(lines).replace(" ", ",")
+    if "n" in listed:
+        listed = listed.replace("inf", "Infinity").replace("nan", "NaN")
+    values = np.fromiter(decode(f"[{listed}]".encode()), np.float64)
+    typed: NDArray[Any] = values.astype(dtype, copy=False)
+    fits = len(values) == counts.sum() and (typed is values or np.array_equal(typed, values))
+    require(fits, f"{key!r} holds a value that it cannot")
+    return typed
+
+
+def _children(trees: list[Block], key: str, splits: NDArray[np.int64]) -> NDArray[np.int64]:
+    child, first_leaf = _numbers(trees, key, splits, np.int32), np.repeat(splits, splits)
+    require((child < first_leaf).all(), "a split's child lies outside its tree")
+    return np.where(child < 0, first_leaf + ~child, child)
 
 
 def _read_forest(
@@ -115,11 +129,6 @@ def _read_forest(
         both[is_split], both[~is_split] = at_splits, at_leaves
         return both
 
-    def children(key: str) -> NDArray[np.int64]:
-        child, first_leaf = _numbers(trees, key, splits, np.int32), np.repeat(splits, splits)
-        require((child < first_leaf).all(), "a split's child lies outside its tree")
-        return np.where(child < 0, first_leaf + ~child, child)
-
     kind = _numbers(trees, "decision_type", splits, np.int32)
     stated = _numbers(trees, "threshold", splits, np.float64)
     by_category = kind & _BY_CATEGORY > 0
@@ -130,12 +139,10 @@ def _read_forest(
     threshold = np.where(by_category, np.where(sizes, 0, np.inf), np.nextafter(stated, np.inf))
     as_zero = kind & _MISSING_BITS == _NOTHING_MISSING
     default_left = by_category | np.where(as_zero, stated >= 0, kind & _DEFAULT_LEFT > 0)
-    first, second = children("left_child"), children("right_child")
+    first, second = (_children(trees, f"{side}_child", splits) for side in ("left", "right"))
     counted = [tree if tree.get("leaf_count") else {"leaf_count": "1"} for tree in trees]
-    rows = (
-        _numbers(trees, "internal_count", splits, float),
-        _numbers(counted, "leaf_count", leaves, float),
-    )
+    split_rows = _numbers(trees, "internal_count", splits, float)
+    leaf_rows = _numbers(counted, "leaf_count", leaves, float)
     loose = Forest(
         round_start=np.arange(0, len(trees) + 1, per_round, dtype=np.int64),
         tree_start=starts_of(splits + leaves),
@@ -146,7 +153,7 @@ def _read_forest(
         left=spread(np.where(by_category, second, first), LEAF, np.int32),
         default_left=spread(default_left, False, np.bool_),
         gain=spread(_numbers(trees, "split_gain", splits, np.float64), 0, np.float64),
-        cover=spread(*rows, np.float64),  # rows, by which LightGBM weighs SHAP values
+        cover=spread(split_rows, leaf_rows, np.float64),  # as LightGBM weighs SHAP values
         value=spread(0, values * scale, np.float64)[:, None],
         category_start=starts_of(spread(sizes, 0, np.int64)),
         categories=codes,

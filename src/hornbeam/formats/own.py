@@ -37,11 +37,9 @@ def read(data: bytes) -> Model:
         forest = dataclasses.replace(model.forest, slopes=arrays["slopes"])
         model = dataclasses.replace(model, forest=forest)
     if "derived" in header["requires"]:
-        stored = {name: arrays.get(f"derived {name}") for name in DERIVED_ARRAYS}
-        present: dict[str, Any] = {
-            k: v for k, v in stored.items() if v is not None
-        }  # pairs are optional
-        model = dataclasses.replace(model, derived=Derived(**present))
+        stored = [name for name in DERIVED_ARRAYS if f"derived {name}" in arrays]  # or defaults
+        derived = Derived(**{name: arrays[f"derived {name}"] for name in stored})
+        model = dataclasses.replace(model, derived=derived)
     return check_model(model)
 
 

@@ -1,5 +1,7 @@
 """Log loss and error rate, for two classes or many."""
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -14,10 +16,11 @@ from hornbeam.metrics.pointwise import (
     add_weighted,
     mean_scorer,
     row_loss,
+    task_around,
 )
 from hornbeam.params import Params
 from hornbeam.runtime.collective import Collective
-from hornbeam.runtime.jit import Task, helper, task
+from hornbeam.runtime.jit import Task, helper
 from hornbeam.runtime.mathematics import LANES, exp, log, log1p
 from hornbeam.runtime.simd import convert, load, load_part, maximum, minimum, select, splat, store
 from hornbeam.runtime.spans import F64, F64x2, clear, scratch
@@ -81,8 +84,27 @@ class ErrorRate(PointwiseMetric):
         return select(prediction > settings[0], 1.0 - label, label)
 
 
+def class_loss(formula: Callable[..., None]) -> Task:
+    """Compile `formula(state, first, top, losses)`, which fills a block's losses, at first zero.
+
+    `top` holds each row's largest margin, to the end of the last vector.
+    """
+    fill = helper(inline=True)(formula)
+
+    def add_losses(state: Scoring, block: int, thread: int) -> None:
+        first, losses = block * BLOCK, scratch(BLOCK, np.float64)
+        count = minimum(BLOCK, state.margin.shape[1] - first)
+        top = scratch(BLOCK, np.float64)[: (count + LANES - 1) & -LANES]
+        top_margins(state.margin, first, top)
+        clear(losses)
+        fill(state, first, top, losses)
+        add_weighted(state.tally, losses[:count], state.weight, first)
+
+    return task_around(formula, add_losses)
+
+
 class _MulticlassMetric(Metric):
-    add_losses: Task
+    add_losses: Task  # made by `class_loss`
 
     def scorer(self, targets: Targets, margin: F64x2, collective: Collective) -> Scorer:
         if len(margin) < 2:
@@ -98,40 +120,27 @@ class MulticlassLogLoss(_MulticlassMetric):
     family = "mlogloss"
 
     @staticmethod
-    @task
-    def add_losses(state: Scoring, block: int, thread: int) -> None:
-        first, margin = block * BLOCK, state.margin
-        count = minimum(BLOCK, margin.shape[1] - first)
-        top = scratch(BLOCK, np.float64)[: (count + LANES - 1) & -LANES]
-        losses = scratch(BLOCK, np.float64)[: len(top)]
-        top_margins(margin, first, top)
-        clear(losses)
+    @class_loss
+    def add_losses(state: Scoring, first: int, top: F64, losses: F64) -> None:
+        margin = state.margin
         for output in range(len(margin)):
-            for at in range(0, count, LANES):
+            for at in range(0, len(top), LANES):
                 odds = odds_of(load_part(margin[output], first + at, LANES) - load(top, at, LANES))
                 store(losses, at, load(losses, at, LANES) + convert(odds, np.float64))
-        for at in range(0, count, LANES):
+        for at in range(0, len(top), LANES):
             store(losses, at, log(load(losses, at, LANES)))
-        for at in range(count):
+        for at in range(minimum(len(top), margin.shape[1] - first)):
             losses[at] += top[at] - margin[np.int64(state.label[0, first + at]), first + at]
-        add_weighted(state.tally, losses[:count], state.weight, first)
 
 
 class MulticlassErrorRate(_MulticlassMetric):
     family = "merror"
 
     @staticmethod
-    @task
-    def add_losses(state: Scoring, block: int, thread: int) -> None:
-        first, margin = block * BLOCK, state.margin
-        count = minimum(BLOCK, margin.shape[1] - first)
-        top = scratch(BLOCK, np.float64)[: (count + LANES - 1) & -LANES]
-        wrong = scratch(BLOCK, np.float64)[: len(top)]
-        top_margins(margin, first, top)
-        clear(wrong)
-        for output in range(len(margin) - 1, -1, -1):  # a tie goes to the first class
-            for at in range(0, count, LANES):
-                wins = load_part(margin[output], first + at, LANES) == load(top, at, LANES)
+    @class_loss
+    def add_losses(state: Scoring, first: int, top: F64, wrong: F64) -> None:
+        for output in range(len(state.margin) - 1, -1, -1):  # a tie goes to the first class
+            for at in range(0, len(top), LANES):
+                wins = load_part(state.margin[output], first + at, LANES) == load(top, at, LANES)
                 miss = select(load_part(state.label[0], first + at, LANES) == output, 0.0, 1.0)
                 store(wrong, at, select(wins, miss, load(wrong, at, LANES)))
-        add_weighted(state.tally, wrong[:count], state.weight, first)

@@ -11,7 +11,16 @@ from numpy.typing import NDArray
 from hornbeam.runtime.jit import helper, kernel
 from hornbeam.runtime.lookup import opaque
 from hornbeam.runtime.mathematics import exp
-from hornbeam.runtime.simd import load, load_part, maximum, select, splat, store, store_part
+from hornbeam.runtime.simd import (
+    interleave,
+    load,
+    load_part,
+    maximum,
+    select,
+    splat,
+    store,
+    store_part,
+)
 from hornbeam.runtime.spans import F64x2, view_as
 from hornbeam.runtime.vectors import Vector
 
@@ -50,6 +59,21 @@ def _sigmoid(margin: F64x2) -> None:
     values = view_as(margin, np.float64)
     for at in range(0, len(values), 8):
         store_part(values, at, linked(load_part(values, at, 8), LOGISTIC))
+
+
+@kernel
+def _fill_both(margin: F64x2, both: F64x2) -> None:
+    values, pairs = view_as(margin, np.float64), view_as(both, np.float64)
+    for at in range(0, len(values), 8):
+        chance = linked(load_part(values, at, 8), LOGISTIC)
+        store_part(pairs, 2 * at, interleave(1.0 - chance, chance))
+
+
+def chances_of_two(margin: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Both classes' probabilities (rows, 2), from the second's log odds (rows, 1)."""
+    both = np.empty((len(margin), 2))
+    _fill_both.unchecked(np.ascontiguousarray(margin, np.float64), both)
+    return both
 
 
 @kernel

@@ -14,6 +14,7 @@ from hornbeam.data.rows import RowReader
 from hornbeam.data.table import Table
 from hornbeam.data.targets import make_targets
 from hornbeam.errors import DataError, ParameterError
+from hornbeam.metrics.links import SIGMOID, chances_of_two
 from hornbeam.model import Model
 from hornbeam.native.config import current_config
 from hornbeam.native.matrix import DMatrix
@@ -179,7 +180,10 @@ class Serving:
 
     def probabilities(self, margin: Floats) -> Floats:
         """(rows, classes), or (rows, labels) for several labels. Overwrites the margins."""
-        chance = self._probability_link.transform(margin)
+        link = self._probability_link.transform
+        if link is SIGMOID and margin.shape[1] == 1 and len(self.classes) == 2:
+            return chances_of_two(margin)
+        chance = link(margin)
         if chance.shape[1] > 1:
             return chance
         if len(self.classes) == 1:

@@ -152,10 +152,9 @@ def _pair_block(job: _Job, item: int, thread: int) -> None:
     one, other = scratch(_BLOCK, np.float64)[:rows], scratch(_BLOCK, np.float64)[:rows]
     read_column(job.table, pairs[pair, 0], first, one)
     read_column(job.table, pairs[pair, 1], first, other)
+    parts = job.values[len(job.values) - (len(pairs) - pair) * PARTS_OF_A_PAIR :]
     for part in range(PARTS_OF_A_PAIR):
-        out: F32 = job.values[len(job.values) - (len(pairs) - pair) * PARTS_OF_A_PAIR + part][
-            first:
-        ]
+        out: F32 = parts[part][first:]
         for row in range(rows):
             out[row] = pair_part(one[row], other[row], scales[0], scales[1 + part], part)
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hornbeam.model.forest import LEAF, Forest
+from hornbeam.model.forest import Forest
 from hornbeam.runtime.jit import helper
 from hornbeam.runtime.lookup import opaque
 from hornbeam.runtime.spans import F64, I32, I64, Bools, F64x2, F64x3
@@ -49,13 +49,3 @@ def goes_right(nodes: Nodes, node: int, value: float) -> bool:
     if first == stop:
         return value >= nodes.threshold[node]
     return place_of(nodes.categories, first, stop, int(value)) >= 0
-
-
-@helper
-def find_leaf(nodes: Nodes, tree: int, row: F64) -> int:
-    """The node at which a row (width,) leaves a tree."""
-    node = root = nodes.tree_start[tree]
-    while nodes.feature[node] != LEAF:
-        feature = nodes.feature[node]
-        node = root + nodes.left[node] + goes_right(nodes, node, row[feature])
-    return node

@@ -41,6 +41,7 @@ class Predictor:
         self._row_shape = (model.schema.width,)
         self._start = np.array(model.intercept, np.float64)
         self._quick: dict[Any, Any] = {}
+        self._walks: dict[Any, Callable[..., None]] = {}
         self._add_row: Callable[..., None] | None = None
         self._small_calls = 0
         self._standing: dict[Any, list[StandingJob]] = {dtype: [] for dtype in _FLOATS}
@@ -107,15 +108,19 @@ class Predictor:
         Making a table of so few costs more than predicting them. The first calls get None, since
         a plan costs more still.
         """
-        if type(data) is not np.ndarray or data.shape[1:] != self._row_shape:
+        if type(data) is not np.ndarray or data.shape[1:] != self._row_shape or not len(data):
             return None
-        if not (self._is_plain(data.dtype) and 0 < len(data) <= BLOCK and self._is_repaid()):
-            return None
-        if len(data) <= self._few_rows and (plan := self._row_walk) is not None:
-            margins = np.empty((len(data), len(self._start)))
-            plan.to_margins(data.dtype)(np.ascontiguousarray(data), margins)
+        rows, walk = len(data), self._walks.get(data.dtype)
+        if walk is None:
+            if not (self._is_plain(data.dtype) and rows <= BLOCK and self._is_repaid()):
+                return None
+            if rows <= self._few_rows and self._row_walk is not None:
+                walk = self._walks[data.dtype] = self._row_walk.to_margins(data.dtype)
+        if walk is not None and rows <= self._few_rows:
+            margins = np.empty((rows, len(self._start)))
+            walk(np.ascontiguousarray(data), margins)
             return margins
-        return self._by_standing_job(data) if len(data) <= self._standing_rows else None
+        return self._by_standing_job(data) if rows <= self._standing_rows else None
 
     def _by_standing_job(self, data: NDArray[Any]) -> NDArray[np.float64]:
         idle = self._standing[data.dtype]

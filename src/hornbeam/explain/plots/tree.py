@@ -107,9 +107,8 @@ def _extent(text: str, size: float) -> tuple[float, float]:
     font = canvas.matplotlib("font_manager").FontProperties(size=size)
     measure = canvas.matplotlib("textpath").text_to_path.get_text_width_height_descent
     lines = text.splitlines()
-    return max((measure(line, font, False)[0] for line in lines), default=0), 1.25 * size * len(
-        lines
-    )
+    width = max((measure(line, font, False)[0] for line in lines), default=0)
+    return width, 1.25 * size * len(lines)
 
 
 def _spread(box: _Box, gap: float) -> list[tuple[float, float]]:

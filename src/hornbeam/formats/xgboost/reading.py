@@ -55,10 +55,8 @@ def read(document: Any) -> Model:
     if forest.leaf_width > 1:
         settings["multi_strategy"] = "multi_output_tree"
     params = parse(settings)
-    schema, intercept = (
-        _read_schema(learner, ensemble, forest),
-        objectives.intercept_of(scores, params),
-    )
+    schema = _read_schema(learner, ensemble, forest)
+    intercept = objectives.intercept_of(scores, params)
     model = Model(schema, forest, intercept, params, attributes=users)
     return finish(_as_estimator(_with_best_round(model, attributes), attributes))
 

@@ -123,9 +123,8 @@ def _trees(rounded: dict[str, NDArray[Any]], features: int) -> Trees:
     right, conditions = left + is_split, rounded["threshold"]
     fields = {"base_weights": Runs(value.ravel(), tree_start * width)}
     if width == 1:
-        conditions = (conditions.view(np.int32) | only(~is_split, value[:, 0]).view(np.int32)).view(
-            "f4"
-        )
+        leaf_bits = only(~is_split, value[:, 0]).view(np.int32)
+        conditions = (conditions.view(np.int32) | leaf_bits).view(np.float32)
     else:
         leaf_start = (tree_start + np.arange(len(tree_start))) // 2
         right[~is_split] = np.arange(leaf_start[-1]) - np.repeat(
