@@ -1,8 +1,6 @@
 """The estimators on Dask: only reading, boosting and predicting are sent to the cluster."""
 
 import dataclasses
-import functools
-from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import dask
@@ -18,8 +16,7 @@ from hornbeam.data.table import DenseTable
 from hornbeam.data.targets import Targets
 from hornbeam.errors import DataError, ParameterError
 from hornbeam.estimators import XGBClassifier, XGBModel, XGBRanker, XGBRegressor
-from hornbeam.estimators.fitting import Course, Sample
-from hornbeam.estimators.functions import native_metric, native_objective
+from hornbeam.estimators.fitting import Sample
 from hornbeam.model import Model
 from hornbeam.native.booster import Booster
 from hornbeam.native.labels import Classes
@@ -95,33 +92,12 @@ class _OnDask(XGBModel):
             raise ParameterError("on Dask no rows are held out for you: give eval_set to fit")
         return dtrain, []
 
-    def _boost(
-        self,
-        params: Params,
-        dtrain: Any,
-        evals: Sequence[Any],
-        start: Booster | None,
-        course: Course,
-        verbose: bool | int | None,
+    def _train(
+        self, params: Params, dtrain: Any, rounds: int, evals: Any, make_obj: Any, **options: Any
     ) -> Booster:
-        objective: Any = None
-        if callable(self.objective):
-            objective = ObjectiveOnWorkers(
-                functools.partial(native_objective, self.objective, params)
-            )
-        output = train(
-            self.client,
-            params,
-            dtrain.spread,
-            course.rounds,
-            evals=[(matrix.spread, f"validation_{index}") for index, matrix in enumerate(evals)],
-            obj=objective,
-            early_stopping_rounds=course.patience,
-            verbose_eval=verbose,
-            xgb_model=start,
-            callbacks=course.callbacks,
-            custom_metric=native_metric(self.eval_metric),
-        )
+        options["evals"] = [(matrix.spread, name) for matrix, name in evals]
+        options["obj"] = make_obj and ObjectiveOnWorkers(make_obj)
+        output = train(self.client, params, dtrain.spread, rounds, **options)
         booster: Booster = output["booster"]
         return booster
 

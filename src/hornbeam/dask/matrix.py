@@ -9,12 +9,13 @@ from typing import Any
 from hornbeam.dask.partitions import Part, make_parts
 from hornbeam.dask.watching import beside_first, client_or_default, results, submit
 from hornbeam.data.cuts import Cuts
+from hornbeam.data.ingest.columns import naming
 from hornbeam.data.ingest.sources import open_source
 from hornbeam.data.schema import Schema
 from hornbeam.errors import ParameterError
 from hornbeam.external.batches import Batch
 from hornbeam.external.cache import Folders
-from hornbeam.external.survey import Read, Reading, Survey, is_empty, naming
+from hornbeam.external.survey import Read, Reading, Survey, is_empty
 from hornbeam.native.labels import Classes
 from hornbeam.native.matrix import DMatrix
 from hornbeam.params import Params, parse

@@ -10,6 +10,7 @@ from hornbeam.dask.collective import DaskCollective
 from hornbeam.dask.partitions import Part
 from hornbeam.dask.watching import BrokenRingError
 from hornbeam.data.cuts import Cuts
+from hornbeam.data.ingest.columns import naming
 from hornbeam.data.targets import Targets
 from hornbeam.errors import ParameterError
 from hornbeam.external.batches import Batch
@@ -18,7 +19,7 @@ from hornbeam.external.cache import Cache
 from hornbeam.external.dataset import PagedDataset
 from hornbeam.external.matrix import BinnedMatrix
 from hornbeam.external.rows import TargetsWriter
-from hornbeam.external.survey import Reading, is_empty, naming, read_targets
+from hornbeam.external.survey import Reading, is_empty, read_targets
 from hornbeam.model import Model
 from hornbeam.native.labels import Classes
 from hornbeam.native.matrix import DMatrix
@@ -113,7 +114,7 @@ class Share(BinnedMatrix):
         if outline.cache:
             folders, budget, compress = outline.cache
             folders = collective.worker.local_directory if folders is True else folders
-            cache = Cache(folders, budget, compress, unmaps=True)
+            cache = Cache(folders, budget, compress)
         rows = sum(part.rows for part in parts)
         writer = TargetsWriter(outline.fields, rows, cache.allocate_in_file if cache else aligned)
         self.schema, self.targets, self._table = outline.reading.schema, writer.targets, None

@@ -1,6 +1,7 @@
 """`fit`, as small steps that a subclass can override one at a time."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -178,21 +179,27 @@ class Fitting(Parameters):
         course: Course,
         verbose: bool | int | None,
     ) -> Booster:
-        from hornbeam.native.training import train
-
         is_custom = callable(self.objective)
-        return train(
+        return self._train(
             params,
             dtrain,
             course.rounds,
-            evals=[(matrix, f"validation_{index}") for index, matrix in enumerate(evals)],
-            obj=native_objective(self.objective, params, dtrain) if is_custom else None,
+            [(matrix, f"validation_{index}") for index, matrix in enumerate(evals)],
+            functools.partial(native_objective, self.objective, params) if is_custom else None,
             early_stopping_rounds=course.patience,
             verbose_eval=verbose,
             xgb_model=start,
             callbacks=course.callbacks,
             custom_metric=native_metric(self.eval_metric),
         )
+
+    def _train(
+        self, params: Params, dtrain: Any, rounds: int, evals: Any, make_obj: Any, **options: Any
+    ) -> Booster:
+        """As `train`, but the objective is yet to be made for the matrix that it will see."""
+        from hornbeam.native.training import train
+
+        return train(params, dtrain, rounds, evals, make_obj and make_obj(dtrain), **options)
 
     def _adopt(self, booster: Booster) -> None:
         self._Booster = booster

@@ -8,10 +8,12 @@ import numpy as np
 from hornbeam.data.columns import Columns, bin_table, empty_columns
 from hornbeam.data.cuts import Cuts
 from hornbeam.data.table import DenseTable, SparseTable, Table
+from hornbeam.external.cache import Cache
 from hornbeam.runtime.team import Team
 
 _SPARSE_ENTRY_BYTES = 16
-_LEAST_ROWS = 256
+_BYTES_IN_MEMORY = 32 << 20
+_LEAST_ROWS, _MOST_ROWS_ON_DISK = 256, 1 << 18  # larger blocks take more memory, and are no faster
 
 
 class Piece(NamedTuple):
@@ -34,13 +36,16 @@ class Sparsity(NamedTuple):
 
 
 def bin_pieces(
-    pieces: Iterable[Piece], cuts: Cuts, sparsity: Sparsity | None, block_bytes: int, team: Team
+    pieces: Iterable[Piece], cuts: Cuts, sparsity: Sparsity | None, cache: Cache | None, team: Team
 ) -> Iterator[Block]:
     """At least one block. Small pieces that follow each other are joined, and large ones cut."""
     row_bytes = int(empty_columns(cuts, 0).size.sum())
     if sparsity is not None:
         row_bytes = _SPARSE_ENTRY_BYTES * (sparsity.entries_per_row + 1)
-    most = max(_LEAST_ROWS, block_bytes // row_bytes)
+    most = _BYTES_IN_MEMORY // row_bytes
+    if cache is not None:
+        most = min(cache.block_bytes // row_bytes, _MOST_ROWS_ON_DISK)
+    most = max(_LEAST_ROWS, most)
     held: list[Any] = []
     first = stop = 0
     for first_row, table in _cut_up(pieces, most):

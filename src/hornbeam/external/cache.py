@@ -71,13 +71,8 @@ class Cache:
     """Folders, used in turn, and a budget for what stays in memory."""
 
     def __init__(
-        self,
-        folders: Folders = None,
-        budget: float | None = None,
-        compress: bool = False,
-        unmaps: bool = False,
+        self, folders: Folders = None, budget: float | None = None, compress: bool = False
     ) -> None:
-        """`unmaps` is for a process whose resident size is watched: used blocks leave it."""
         budget = DEFAULT_BUDGET if budget is None else budget
         if isinstance(budget, str) or not _LEAST_BUDGET <= budget < math.inf:
             raise ParameterError(
@@ -85,8 +80,7 @@ class Cache:
             )
         given = [folders] if isinstance(folders, str | os.PathLike) else list(folders or ())
         self.folders = list(map(_folder_of, given)) or [tempfile.gettempdir()]
-        self.compress, self.unmaps = compress, unmaps
-        self.block_bytes = int(budget * _BLOCK_SHARE)
+        self.compress, self.block_bytes = compress, int(budget * _BLOCK_SHARE)
         self._room, self._held = int(budget * _ROW_STATE_SHARE), dict[object, int]()
         self._turns = itertools.cycle(self.folders)
 

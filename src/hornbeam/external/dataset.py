@@ -25,7 +25,6 @@ from hornbeam.runtime.spans import F64, I64, F64x2, aligned
 from hornbeam.runtime.team import Team
 from hornbeam.training.dataset import Dataset
 
-BLOCK_BYTES = 32 << 20  # of blocks in memory
 _CELLS_AT_ONCE = 1 << 22
 
 FindCuts = Callable[[int, F64 | None, Team], Cuts]
@@ -76,8 +75,8 @@ class PagedDataset(Dataset):
         return kept
 
     def bin(self, pieces: Iterable[Piece], cuts: Cuts, team: Team, with_pages: bool) -> Blocks:
-        size = self._cache.block_bytes if self._cache else BLOCK_BYTES
-        return self._keep(bin_pieces(pieces, cuts, self._sparsity, size, team), team, with_pages)
+        blocks = bin_pieces(pieces, cuts, self._sparsity, self._cache, team)
+        return self._keep(blocks, team, with_pages)
 
     def _keep(self, blocks: Iterable[Block], team: Team, with_pages: bool) -> Blocks:
         entries = self._sparsity.entries_per_row if self._sparsity else None

@@ -22,11 +22,9 @@ from hornbeam.external.rows import TargetsWriter, sparsity_of
 from hornbeam.external.stream import Stream
 from hornbeam.external.survey import Reading
 from hornbeam.model import Model
-from hornbeam.native.config import configured
 from hornbeam.native.features import names_of, renamed
 from hornbeam.native.labels import Classes
-from hornbeam.native.matrix import DMatrix, QuantileDMatrix
-from hornbeam.params import parse
+from hornbeam.native.matrix import DMatrix, QuantileDMatrix, binning_params
 from hornbeam.runtime.spans import F64, aligned
 from hornbeam.runtime.team import Team, hire, thread_count
 from hornbeam.training.dataset import Dataset
@@ -112,10 +110,8 @@ class MatrixInPieces(BinnedMatrix):
         ref: DMatrix | None,
         cache: Cache | None,
     ) -> None:
-        if ref is not None and not isinstance(ref, DMatrix):
-            raise TypeError(f"ref must be a DMatrix, not {type(ref).__name__}")
-        params = configured(parse({"max_bin": max_bin or getattr(ref, "max_bin", None)}))
-        threads = thread_count(configured(parse({"nthread": nthread})).nthread)
+        params = binning_params(max_bin, nthread, ref)
+        threads = thread_count(params.nthread)
         self.ref, self.max_bin, self._cache, self._table = ref, params.max_bin, cache, None
         reading = Reading(math.nan if missing is None else missing, ref.schema if ref else None)
         self._stream = stream = Stream(iterator, reading, None if ref else self.max_bin, threads)

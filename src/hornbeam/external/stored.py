@@ -61,6 +61,7 @@ class StoredBlocks(Blocks):
                 self.first_rows.append(first_row)
             self._maps = [file.mapped() for file in files]
         self.stored_bytes = sum(map(len, self._maps))
+        self._views = [] if cache.compress else list(map(self._view, self._entries))
 
     def _write(self, files: list[CacheFile], number: int, columns: Columns, team: Team) -> _Entry:
         file, page = files[number], {}
@@ -94,15 +95,18 @@ class StoredBlocks(Blocks):
 
     def _fetch(self, number: int, as_page: bool) -> Any:
         entry = self._entries[number]
-        columns = Columns(**self._read_fields(entry.file, entry.columns))
         if self._cache.compress:
+            columns = Columns(**self._read_fields(entry.file, entry.columns))
             with hire(1) as team:
                 return self._make_page(columns, team) if as_page and self._make_page else columns
         stop = entry.stop if as_page else entry.page_start
         bytes_of(self._maps[entry.file])[entry.start : stop : mmap.PAGESIZE].max()  # faults it in
-        if not as_page:
-            return columns
-        return Page(columns=columns, **self._read_fields(entry.file, entry.page))
+        return self._views[number][as_page]
+
+    def _view(self, entry: _Entry) -> tuple[Columns, Page | None]:
+        columns = Columns(**self._read_fields(entry.file, entry.columns))
+        page = self._read_fields(entry.file, entry.page)
+        return columns, Page(columns=columns, **page) if page else None
 
     def _visit(self, as_pages: bool) -> Iterator[Any]:
         count = len(self._entries)
@@ -114,7 +118,7 @@ class StoredBlocks(Blocks):
                     if later not in coming:
                         coming[later] = readers.submit(self._fetch, later, as_pages)
                 yield coming.pop(number).result() if number else self._fetch(0, as_pages)
-                if self._cache.unmaps and hasattr(mmap, "MADV_DONTNEED"):
+                if hasattr(mmap, "MADV_DONTNEED"):  # it leaves the process, but stays cached
                     size = entry.stop - entry.start
                     self._maps[entry.file].madvise(mmap.MADV_DONTNEED, entry.start, size)
 

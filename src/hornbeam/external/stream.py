@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Iterator
 
 from hornbeam.data.cuts import Cuts
+from hornbeam.data.ingest.columns import naming
 from hornbeam.data.schema import Schema
 from hornbeam.errors import DataError
 from hornbeam.external.batches import Batch, DataIter, batches_of
@@ -12,7 +13,7 @@ from hornbeam.external.blocks import Piece
 from hornbeam.external.fingerprint import fingerprint
 from hornbeam.external.rows import TargetsWriter
 from hornbeam.external.schemas import reads_alike
-from hornbeam.external.survey import Read, Reading, Survey, is_empty, naming, read_targets
+from hornbeam.external.survey import Read, Reading, Survey, is_empty, read_targets
 from hornbeam.runtime.team import hire
 
 

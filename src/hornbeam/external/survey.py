@@ -1,9 +1,7 @@
 """The first pass: what the columns are, where their cuts go, and which classes there are."""
 
-import contextlib
 import dataclasses
 import math
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -77,14 +75,6 @@ def read_targets(batch: Batch, rows: int, classes: Classes | None) -> Targets:
 
 def is_empty(batch: Batch) -> bool:
     return not open_source(batch.data).rows
-
-
-@contextlib.contextmanager
-def naming(what: str) -> Iterator[None]:
-    try:
-        yield
-    except DataError as error:
-        raise type(error)(f"{what}: {error}") from error
 
 
 class Read(NamedTuple):

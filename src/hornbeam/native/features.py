@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
+from hornbeam.data.ingest.frames import check_distinct
 from hornbeam.data.schema import Schema
 from hornbeam.errors import DataError
 
@@ -18,9 +19,7 @@ def renamed(schema: Schema, names: Sequence[str] | None) -> Schema:
     given = tuple(map(str, names))
     if isinstance(names, str) or len(given) != schema.width:
         raise DataError(f"feature_names must be a list of {schema.width} names, one per feature")
-    if len(set(given)) < len(given):
-        repeated = next(name for name in given if given.count(name) > 1)
-        raise DataError(f"feature_names holds {repeated!r} more than once")
+    check_distinct(given)
     return dataclasses.replace(schema, names=given)
 
 
