@@ -1,8 +1,6 @@
 """`python -m hornbeam`"""
 
-import sys
-
-from hornbeam.cli import main
+from hornbeam.cli import program
 
 if __name__ == "__main__":
-    sys.exit(main())
+    program()

@@ -161,3 +161,26 @@ def test_an_xgboost_model_without_names_goes_by_position(hornbeam, table):
     assert found == pytest.approx(booster.inplace_predict(X), abs=1e-5)
     assert "--target" in hornbeam("evaluate", "model.json", file).error
     assert hornbeam("evaluate", "model.json", file, "--target", "y", "--json").json["rows"] == 100
+
+
+@pytest.mark.parametrize("name", [name for name in hb.ensemble.__all__ if name != "load"])
+def test_a_saved_ensemble_predicts_as_its_estimator_does(hornbeam, name):
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(60, 2)), columns=["a", "b"])
+    y = frame["a"] + frame["b"] ** 2
+    y = (y > 1).astype(int) if name.endswith("Classifier") else y
+    options = {} if name.startswith("Decision") else {"n_estimators": 5}
+    model = getattr(hb.ensemble, name)(**options).fit(frame, y)
+    model.save_model("m.hornbeam")
+    frame.assign(y=y).to_csv("data.csv", index=False)
+    found = hornbeam("predict", "m.hornbeam", "data.csv")
+    assert numbers(found) == pytest.approx(model.predict(frame))
+    scores = hornbeam("evaluate", "m.hornbeam", "data.csv", "--target", "y", "--json").json[
+        "scores"
+    ]
+    if name.endswith("Classifier"):
+        assert numbers(found, "probability_1") == pytest.approx(model.predict_proba(frame)[:, 1])
+        assert scores["error"]["model"] == pytest.approx(1 - model.score(frame, y))
+    else:
+        assert scores["mae"]["model"] == pytest.approx(abs(model.predict(frame) - y).mean())
+    if name == "AdaBoostRegressor":
+        assert "median" in hornbeam("predict", "m.hornbeam", "data.csv", "--contributions").error

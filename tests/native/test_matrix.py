@@ -1,3 +1,4 @@
+import gzip
 import pickle
 
 import numpy as np
@@ -84,7 +85,7 @@ def test_names_and_types_can_be_set_later():
     matrix.feature_names, matrix.feature_types = list("abcd"), ["q", "c", "q", "q"]
     assert matrix.get_categories() == {"b": list(range(12))}
     assert xgb.train({}, matrix, 1).feature_names == list("abcd")
-    with pytest.raises(xgb.DataError, match="'a' more than once"):
+    with pytest.raises(xgb.DataError, match="duplicate column names: 'a'"):
         matrix.feature_names = list("abca")
 
 
@@ -99,6 +100,12 @@ def test_text_files_open_by_name(tmp_path):
     assert_array_equal([libsvm.get_label(), csv.get_label()], [[1, 0], [1, 0]])
     with pytest.raises(xgb.DataError, match="cannot be read as libsvm"):
         xgb.DMatrix(f"{tmp_path}/b.csv?format=libsvm")
+    (tmp_path / "c.gz").write_bytes(gzip.compress(b"1 1:2 3:1\n"))
+    from_one = xgb.DMatrix(f"{tmp_path}/c.gz?format=libsvm&indexing_mode=1")
+    assert_array_equal(from_one.table.to_numpy(), [[2, 0, 1]])
+    (tmp_path / "d.csv").write_text("1,12_3\n")
+    with pytest.raises(xgb.DataError, match="12_3"):
+        xgb.DMatrix(tmp_path / "d.csv")
     with pytest.raises(xgb.DataError, match="no data file"):
         xgb.DMatrix(tmp_path / "c.csv")
 

@@ -1,6 +1,6 @@
 """The command line. A command's module is imported only when it runs, to keep start-up short."""
 
-import atexit
+import contextlib
 import gc
 import importlib
 import io
@@ -8,6 +8,7 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from typing import NoReturn
 
 from hornbeam.cli.arguments import UsageError, parse_arguments
 from hornbeam.cli.terminal import INTERRUPTED, printable
@@ -18,8 +19,6 @@ FAILED, MISUSED, PIPE_CLOSED, TERMINATED = 1, 2, 141, 143
 
 def main(words: Sequence[str] | None = None) -> int:
     """Run a command, and return the exit status. A failure is one line on standard error."""
-    if words is None:
-        _own_the_process()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
@@ -45,11 +44,17 @@ def main(words: Sequence[str] | None = None) -> int:
     return status
 
 
-def _own_the_process() -> None:
-    # Nearly every object lives to the end, and looking for garbage among them took 0.2 s.
+def program() -> NoReturn:
+    """`main` as a whole process."""
+    # Nearly every object lives to the end. Looking for garbage among them took 0.2 s, and freeing
+    # them one by one at exit a twentieth of a short run.
     gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(TERMINATED))  # removes temporary files
+    status = main()
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(OSError):  # after a failure, which has been reported
+            stream.flush()
+    os._exit(status)
 
 
 def _fail(message: str, status: int) -> int:

@@ -41,7 +41,8 @@ def parse_arguments(words: Sequence[str]) -> argparse.Namespace:
             usage=f"%(prog)s {usage}",
             allow_abbrev=False,
         )
-        declare(command)
+        if name in words:  # declaring every command's options would take longer than parsing
+            declare(command)
         command.add_argument("--json", action="store_true", help="write JSON, for scripts")
     arguments, unknown = parser.parse_known_args(words or ["--help"])
     if unknown:

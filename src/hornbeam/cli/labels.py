@@ -101,7 +101,7 @@ def take(column: Any, rows: Rows | None) -> Any:
 def gaps_of(column: Any) -> NDArray[np.bool_]:
     if isinstance(column, Coded):
         return np.array([value is None for value in (*column.values, None)]).take(column.codes)
-    return np.ma.getmaskarray(column) if np.ma.isMaskedArray(column) else np.isnan(column)
+    return np.isnan(column) if type(column) is np.ndarray else np.ma.getmaskarray(column)
 
 
 @contextlib.contextmanager

@@ -13,7 +13,6 @@ import numpy as np
 from hornbeam.cli.arguments import UsageError, file_options, task_of
 from hornbeam.cli.files.choosing import Chooser
 from hornbeam.cli.files.columns import read_batches, read_whole
-from hornbeam.cli.files.libsvm import LibsvmFile
 from hornbeam.cli.files.opening import DataFile, open_data
 from hornbeam.cli.files.readings import Reading
 from hornbeam.cli.files.source import Source, listing, quoted
@@ -24,6 +23,7 @@ from hornbeam.cli.roles import refuse_column_options
 from hornbeam.cli.terminal import counted, show_notes
 from hornbeam.data.classes import encode_classes
 from hornbeam.data.ingest import Coded, conform
+from hornbeam.data.libsvm import LibsvmFile
 from hornbeam.data.schema import NUMBER, Schema
 from hornbeam.data.table import Table
 from hornbeam.data.targets import Targets

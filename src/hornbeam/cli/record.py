@@ -36,9 +36,8 @@ class Record:
             record = cls(**{name: value for name, value in stored.items() if name in known})
             roles = filter(None, (record.weight, record.group, record.upper_bound))
             lists = record.columns + record.targets + record.ids + record.missing
-            "".join(
-                [*lists, *roles, *record.spellings.values(), *record.units.values()]
-            )  # all must be text
+            texts = [*lists, *roles, *record.spellings.values(), *record.units.values()]
+            "".join(texts)  # raises unless all are text
         except (ValueError, TypeError, AttributeError, RecursionError) as error:
             raise ModelError(f"the model's attribute {ATTRIBUTE!r} is damaged") from error
         return record

@@ -14,11 +14,11 @@ from numpy.typing import NDArray
 from hornbeam.cli.arguments import UsageError
 from hornbeam.cli.files.choosing import Chooser
 from hornbeam.cli.files.columns import LateCellsError, in_memory, read_whole
-from hornbeam.cli.files.libsvm import LibsvmFile
 from hornbeam.cli.files.readings import CategoryReading, Reading, TimeReading
 from hornbeam.cli.files.source import Source
 from hornbeam.cli.files.spellings import GAPS
 from hornbeam.cli.terminal import progress
+from hornbeam.data.libsvm import LibsvmFile
 from hornbeam.data.limits import MAX_CATEGORIES
 from hornbeam.errors import DataError
 

@@ -51,9 +51,8 @@ class RowWriter:
 
 
 def _csv_lines(cells: Sequence[Sequence[Any]], numbers: NDArray[np.float64]) -> list[str]:
-    if np.isfinite(
-        numbers
-    ).all():  # orjson writes the shortest exact form 20 times faster than repr
+    if np.isfinite(numbers).all():
+        # orjson writes the shortest exact form 20 times faster than repr.
         text = orjson.dumps(np.ascontiguousarray(numbers), option=orjson.OPT_SERIALIZE_NUMPY)
         lines = text.decode()[2:-2].split("],[")
     else:

@@ -17,6 +17,8 @@ Advance = Callable[[int, str], None]
 
 def printable(text: str) -> str:
     """Text from a file, with nothing in it that a terminal would obey."""
+    if text.isprintable():
+        return text
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
@@ -54,16 +56,22 @@ def show_line(text: str = "", bold: bool = False) -> None:
 
 def show_table(heading: Sequence[str], rows: Iterable[Sequence[str]], align: str) -> None:
     """`align` has < or > for each column."""
-    from rich.cells import cell_len
-
     lines = [list(map(printable, row)) for row in (heading, *rows)]
-    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    widths = [max(map(_width, column)) for column in zip(*lines, strict=True)]
     show_line()
     for number, line in enumerate(lines):
-        pads = (" " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True))
+        pads = (" " * (width - _width(cell)) for cell, width in zip(line, widths, strict=True))
         parts = zip(line, pads, align, strict=True)
         cells = (cell + pad if side == "<" else pad + cell for cell, pad, side in parts)
         show_line("  " + "  ".join(cells).rstrip(), bold=number == 0)
+
+
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)
 
 
 @contextlib.contextmanager

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from hornbeam import formats
-from hornbeam.cli.files.libsvm import LibsvmFile
 from hornbeam.cli.files.opening import DataFile
 from hornbeam.cli.fitting import Fit, fit
 from hornbeam.cli.labels import rows_as_in_file
@@ -15,15 +14,11 @@ from hornbeam.cli.problem import Problem, pose
 from hornbeam.cli.recipe import choose_recipe
 from hornbeam.cli.roles import TableRead
 from hornbeam.cli.summary import as_json, show_data, show_result
-from hornbeam.cli.terminal import (
-    INTERRUPTED,
-    show_json,
-    show_notes,
-)
+from hornbeam.cli.terminal import INTERRUPTED, show_json, show_notes
 from hornbeam.cli.training_data import TrainingData, prepare_table, read_sparse
+from hornbeam.data.libsvm import LibsvmFile
 from hornbeam.errors import ModelError
 from hornbeam.external.cache import Cache
-from hornbeam.external.dataset import PagedTable
 from hornbeam.model import Model
 from hornbeam.params import parse
 from hornbeam.training.dataset import Dataset
@@ -70,7 +65,10 @@ def _train(
     with rows_as_in_file(data.kept):
         groups = data.labels.groups()
     dataset = Dataset(data.schema, data.table, problem.targets)
-    dataset = PagedTable(dataset, cache) if cache else dataset
+    if cache:
+        from hornbeam.external.dataset import PagedTable
+
+        dataset = PagedTable(dataset, cache)
     result = fit(recipe, dataset, groups)
     model = dataclasses.replace(result.model, classes=problem.classes)
     return result._replace(model=data.record.kept_in(model))

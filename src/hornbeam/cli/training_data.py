@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from hornbeam.cli.arguments import UsageError
-from hornbeam.cli.files.libsvm import LibsvmFile
 from hornbeam.cli.files.readings import NumberReading, Reading, TimeReading
 from hornbeam.cli.files.source import Source, quoted
 from hornbeam.cli.files.spellings import DURATION, ISO, fold, marked_numbers
@@ -19,6 +18,7 @@ from hornbeam.cli.record import Record
 from hornbeam.cli.roles import FEATURE, ROLES, TableRead, refuse_column_options
 from hornbeam.cli.terminal import counted
 from hornbeam.data.ingest import Coded, infer
+from hornbeam.data.libsvm import LibsvmFile
 from hornbeam.data.limits import MAX_CATEGORIES
 from hornbeam.data.schema import Schema
 from hornbeam.data.table import Table

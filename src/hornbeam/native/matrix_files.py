@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from hornbeam.data.limits import MAX_FEATURES
+from hornbeam.data.libsvm import LibsvmFile
 from hornbeam.data.schema import Schema
 from hornbeam.data.table import DenseTable, SparseTable, Table
 from hornbeam.data.targets import Targets
@@ -44,21 +44,27 @@ def read_text(path: Path, options: dict[str, str]) -> tuple[Any, dict[str, Any]]
 
 
 def _read_libsvm(path: Path, options: dict[str, str]) -> tuple[Any, dict[str, Any]]:
-    from sklearn.datasets import load_svmlight_file
+    import bz2
+    import gzip
 
+    openers: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open}
     from_zero = int(options.get("indexing_mode", 0)) <= 0
-    try:
-        features, label, qid = load_svmlight_file(str(path), zero_based=from_zero, query_id=True)
-    except OverflowError:
-        raise ValueError(f"a feature index must be under {MAX_FEATURES:,}") from None
-    return features, {"label": label, "qid": qid if len(qid) else None}
+    file = LibsvmFile(path, "the file", from_zero, openers.get(path.suffix, open))
+    features, label, qid = file.read()
+    return features, {"label": label, "qid": qid}
+
+
+def _read_number(cell: str) -> float:
+    if "_" in cell:  # Python takes 12_3 for 123
+        raise ValueError(cell)
+    return float(cell.strip() or "nan")
 
 
 def _read_csv(path: Path, options: dict[str, str]) -> tuple[Any, dict[str, Any]]:
     values = np.loadtxt(
         path,
         delimiter=options.get("delimiter", ","),
-        converters=lambda cell: float(cell.strip() or "nan"),
+        converters=_read_number,
         encoding="utf-8-sig",
         quotechar='"',
         ndmin=2,

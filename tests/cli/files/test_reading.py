@@ -150,6 +150,10 @@ def test_a_rare_code_among_numbers_is_noted(tmp_path):
     [
         ("7", ["1,234"], "can be read in two ways"),
         ("7", ["12_3"], "row 5,001 .* '12_3'"),
+        ("2.5", ["12_3"], "row 5,001 .* '12_3'"),
+        ("2.5", ["1.2_5"], "row 5,001 .* '1.2_5'"),
+        ("2.5", ["+-1"], r"row 5,001 .* '\+-1'"),
+        ("2,5", ["1_2,5"], "row 5,001 .* '1_2,5'"),
         ("2.5", ["2,5"], "row 5,001 .* '2,5'"),
         (str(2**60), ["15e-1"], "row 5,001 .* '15e-1'"),
         ("unknown", range(50), "row 1 .* 'unknown'"),
@@ -284,6 +288,38 @@ def test_a_category_called_total_is_not_a_row_of_totals(read):
     assert read("brand,price\nTotal,1\nOther,2\nTotal,3\n")["price"] == [1, 2, 3]
 
 
+@pytest.mark.parametrize("label", ["", "Summe"])
+@pytest.mark.parametrize("count", [6, BEYOND_THE_SAMPLE])
+def test_a_row_of_totals_is_known_by_its_sums(read, label, count):
+    rows = [("shop", n + 1, f"{n % 5 + 0.25}".replace(".", ","), 3) for n in range(count)]
+    total = sum(n % 5 + 0.25 for n in range(count))
+
+    def prices(*last):
+        return read(as_csv([("a", "n", "price", "mean"), *rows, last], delimiter=";"))["price"]
+
+    assert len(prices(label, "", f"{total:.1f}".replace(".", ","), 3)) == count
+    assert prices(label, "", round(2 * total), 3)[count:] == [round(2 * total)]
+
+
+def test_one_sum_in_a_short_file_may_be_chance(read):
+    assert read("x,y\n1,a\n2,b\n3,a\n4,b\n10,a\n")["x"] == [1, 2, 3, 4, 10]
+
+
+def test_underscores_in_names_and_text_do_not_disturb_numbers(read):
+    assert read("pm2_5,id\n1.5,a1_1\n2.5,a1_2\n") == {"pm2_5": [1.5, 2.5], "id": ["a1_1", "a1_2"]}
+
+
+@pytest.mark.parametrize("gap", ["", "NA"])
+def test_a_wide_file_reads_as_its_columns_do(read, gap):
+    kinds = [("1.5", gap, "-2"), ("3", "4", gap), ("a", gap, "b"), ("2024-01-05", gap, gap)]
+    kinds += [("$1.50", "(2)", gap)]
+    alone = list(read(as_csv([list("abcde"), *zip(*kinds, strict=True)]), header=True).values())
+    columns = [kinds[at % 5] for at in range(1250)]
+    wide = as_csv([[f"x{at}" for at in range(1250)], *zip(*columns, strict=True)])
+    assert list(read(wide, header=True).values()) == alone * 250
+    assert alone[0] == [1.5, None, -2]
+
+
 def test_workbooks(read):
     book = as_xlsx(
         {"One": [["a", "b"], [1.23456789012e-11, "007"]], "Two": [["c", "d"], [1.0, 2.0]]}
@@ -350,6 +386,7 @@ def test_libsvm_of_several_blocks(tmp_path):
     [
         ("0 4000000000:1", "line 2 .* under 16,777,216"),
         ("0 2000000000:1", "line 2 .* under 16,777,216"),
+        ("0 1:12_3", "line 2 .* underscore"),
         ("0 1:x", "line 2 .* not LIBSVM"),
         ("0 qid:1 1:1", re.escape("only some lines have a qid")),
     ],

@@ -167,3 +167,11 @@ def test_a_frame_of_sparse_columns_stays_sparse_and_is_matched_by_name():
         assert read.to_numpy().tolist() == [[0, 2], [1, 0]]
     gaps = pd.DataFrame({"a": pd.arrays.SparseArray([nan, 1])})
     assert_array_equal(infer(gaps)[1].to_numpy(), [[nan], [1]])
+
+
+def test_digits_around_an_underscore_are_not_a_number():
+    for kind in "SU":
+        schema, _ = infer(np.array([["1_2"], ["12"]], kind))
+        assert len(schema.columns[0].categories) == 2
+    with pytest.raises(DataError, match="'12_3' where numbers"):
+        conform(np.array([["12_3"]], object), Schema(1))

@@ -20,6 +20,7 @@ from hornbeam.data.table import Table
 from hornbeam.formats.atomic import replacing
 from hornbeam.model import Model
 from hornbeam.native.serving import Serving
+from hornbeam.predict.medians import median_weights, weighted_medians
 
 _NOT_CSV = (".xlsx", ".xls", ".parquet", ".gz", ".tsv", ".hornbeam")
 _CELLS_AT_ONCE = 1 << 20
@@ -68,10 +69,13 @@ class _Columns:
     def __init__(self, model: Model, arguments: argparse.Namespace) -> None:
         self._serving, self._threads = Serving(model), arguments.nthread
         self._is_margin, self._explains = arguments.margin, arguments.contributions
+        self._weights = median_weights(model)
+        if self._weights is not None and self._explains:
+            raise UsageError("--contributions: this model is a median of its trees, not their sum")
         is_classifier = bool(model.classes) or task_of(model.params.objective) == "classification"
         self._gives_class = is_classifier and not (self._is_margin or self._serving.is_multilabel)
         self._gives_chances = self._gives_class and model.params.objective != "binary:hinge"
-        outputs = _output_suffixes(model, self._serving)
+        outputs = _output_suffixes(model, self._serving) if self._weights is None else [""]
         if self._gives_class:
             classes = self._serving.classes if self._gives_chances else ()
             self.names = ["prediction", *(f"probability_{name}" for name in classes)]
@@ -88,7 +92,9 @@ class _Columns:
         """The predicted class as a column, if there is one, and the numbers."""
         serving, classes = self._serving, []
         numbers = margin = serving.predictor.margin(table, None, None, self._threads)
-        if self._gives_class:
+        if self._weights is not None:
+            numbers = weighted_medians(margin.T, self._weights, self._threads)[:, None]
+        elif self._gives_class:
             codes = serving.class_codes(margin.copy()).tolist()
             classes = [list(map(serving.classes.__getitem__, codes))]
             numbers = serving.probabilities(margin) if self._gives_chances else margin[:, :0]

@@ -82,6 +82,7 @@ def steps() -> Iterator[Step]:
         yield layout, functools.partial(_use, layout, "binary:logistic")
     yield "several classes", functools.partial(_use, "categories", "multi:softprob")
     yield "derived features", _derive
+    yield "linear leaves", functools.partial(_fit_and_predict, {"linear_leaves": 2}, "float32")
     for objective in ("reg:squarederror", "binary:logistic", "multi:softprob"):
         yield "chosen settings", functools.partial(_tune, objective)
     yield "many rows", functools.partial(_fit, {}, "small integers", _MANY_ROWS, 1)
@@ -180,7 +181,7 @@ def _use(layout: str, objective: str) -> None:
             booster.inplace_predict(few)
             booster.predict(matrix, pred_leaf=True)
             booster.predict_row(few[0] if isinstance(few, np.ndarray) else [None] * _WIDTH)
-        for features in (_features(layout, _FEW_ROWS), many):
+        for features in (*[_features(layout, _FEW_ROWS)] * _CALLS, many):
             booster.inplace_predict(features)
         booster.predict(DMatrix(many), pred_leaf=True)
         for explained in (matrix, DMatrix(_features(layout, 1)), DMatrix(_features(layout, 100))):

@@ -38,7 +38,7 @@ from hornbeam.cli.files.spellings import (
 from hornbeam.errors import DataError
 from hornbeam.external.database import QueryError, literal, record_batches
 
-_PLAIN = re.compile(r"(?: *[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?\0)*+", re.ASCII)
+_PLAIN = re.compile(r"(?: *+[-+]?+(?:\d++\.?+\d*+|\.\d++)(?:[eE][-+]?\d+)?+\0)*+", re.ASCII)
 _NOT_THOUSANDS = re.compile(r"\.(\d{0,2}|\d{4,})\0|(^|\0)-?0\.")
 _DIGITS = re.compile(r"[-\d \0]*")
 _WITH_UNIT = re.compile(r"\s*[-+]?\d[\d.,]*\s([^\d\s,]{1,10})\s*")
@@ -62,6 +62,7 @@ class Chooser:
         self._is_training = units is None
         self._markers = source.options.missing
         self._gaps = GAPS_AMONG_NUMBERS | set(map(fold, self._markers))
+        self._sample = functools.cache(lambda column: source.sample(column, self._gaps))
         self._cells = functools.cache(self._present_cells)
         self._joined = functools.cache(lambda column: _joined(self._cells(column)))
         self._is_plain = functools.cache(self._has_only_plain_numbers)
@@ -140,7 +141,7 @@ class Chooser:
 
     def holds_flags(self, column: int) -> bool:
         """Whether its cells are true and false, which as features are read as 1 and 0."""
-        cells = set(self._cells(column))
+        cells = self._cells(column)
         return bool(cells) and all(fold(cell) in FLAGS for cell in cells)
 
     def _require(self, column: int, holds: bool, wanted: str) -> None:
@@ -168,10 +169,10 @@ class Chooser:
         return None
 
     def _has_only_plain_numbers(self, column: int) -> bool:
-        return bool(_PLAIN.fullmatch(_joined(self._source.sample(column, self._gaps))))
+        return bool(_PLAIN.fullmatch(_joined(self._sample(column))))
 
     def _present_cells(self, column: int) -> list[str]:
-        cells = self._source.sample(column, self._gaps)
+        cells = self._sample(column)
         if self._is_plain(column):
             return cells
         gaps = {cell for cell in set(cells) if fold(cell) in self._gaps}
@@ -211,10 +212,11 @@ class Chooser:
         cells, joined = self._cells(column), self._joined(column)
         if "," not in joined and "." not in joined:
             return []
-        for mark, other in (DECIMAL_MARKS, DECIMAL_MARKS[::-1]):
-            pointed = "x" if other in joined else joined.replace(mark, ".")
-            if _PLAIN.fullmatch(pointed) and _NOT_THOUSANDS.search(pointed):
-                return [mark]
+        if "," not in joined or "." not in joined:
+            pointed = joined.replace(",", ".")
+            is_plain = self._is_plain(column) or _PLAIN.fullmatch(pointed)
+            if is_plain and _NOT_THOUSANDS.search(pointed):
+                return ["," if "," in joined else "."]
         marked = {cell for cell in cells if "," in cell or "." in cell}
         fits = {m: sum(read_number(c, m) is not None for c in marked) for m in DECIMAL_MARKS}
         most = max(fits.values())
@@ -280,9 +282,8 @@ class Chooser:
             counts = source.values([f"count({s.microseconds(f'c{column}')})" for s in best])
             best = _best(best, [count for (count,) in counts])
         known = (self._options.date_format, self._remembered.get(name))
-        best = [spelling for given in known for spelling in best if spelling.name == given][
-            :1
-        ] or best
+        named = [spelling for given in known for spelling in best if spelling.name == given]
+        best = named[:1] or best
         if len(best) > 1:
             choices = " or ".join(f"--date-format {spelling.name}" for spelling in best)
             raise DataError(

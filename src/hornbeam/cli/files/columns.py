@@ -1,6 +1,5 @@
 """Reads the chosen columns of a source, batch by batch or whole."""
 
-import collections
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -8,10 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hornbeam.cli.files.readings import MisfitError, Reading, SurpriseError
-from hornbeam.cli.files.source import TEXT, Source, quoted
+from hornbeam.cli.files.selection import Selection
+from hornbeam.cli.files.source import Source, quoted
 from hornbeam.errors import DataError
-
-_LOOKS_LIKE_A_CODE = r"(^|,) *(0\d+|-?\d{16,}) *(,|$)|_"
 
 
 class LateCellsError(DataError):
@@ -33,14 +31,14 @@ def read_batches(
     """The rows in order, apart from those whose every cell is empty."""
     numeric = {reading.column for reading in readings if reading.is_plain}
     numeric -= {reading.column for reading in readings if not reading.is_plain} | set(carried)
-    done = blank_rows = 0
-    for batch in source.select(lambda types: _selection(readings, carried, types), numeric):
+    selection, done, blank_rows = Selection(readings, carried), 0, 0
+    for batch in source.select(selection, numeric):
         arrays = dict(zip(batch.schema.names, batch.columns, strict=True))
         values = [
-            _complete(source, reading, _known(reading, arrays, at), arrays.get(f"t{at}"), done)
-            for at, reading in enumerate(readings)
+            _complete(source, reading, *column, done)
+            for reading, column in zip(readings, selection.columns(arrays), strict=True)
         ]
-        texts = [arrays[f"carried{at}"].to_pylist() for at in range(len(carried))]
+        texts = [arrays[f"carried{column}"].to_pylist() for column in carried]
         rows, blank = batch.num_rows, arrays["blank"].to_numpy()
         done += rows
         if not source.is_typed and blank.any():
@@ -83,57 +81,24 @@ def read_whole(
     return [column[:rows] for column in columns]
 
 
-def _selection(
-    readings: Sequence[Reading], carried: Sequence[int], types: Sequence[str]
-) -> list[str]:
-    selected = []
-    for at, reading in enumerate(readings):
-        name, kind = f"c{reading.column}", types[reading.column]
-        quick = reading.quick(name, kind)
-        selected.append(f"coalesce({quick}, {reading.gap_in_sql}) AS v{at}")
-        if reading.needs_care(kind):
-            selected.append(f"{name}::VARCHAR AS t{at}")
-    selected += [f"c{column}::VARCHAR AS carried{at}" for at, column in enumerate(carried)]
-    if watched := [f"c{reading.column}" for reading in readings if reading.watches_for_codes]:
-        row = f"concat_ws(',', {', '.join(watched)})"  # a match per cell is five times slower
-        selected.append(f"regexp_matches({row}, '{_LOOKS_LIKE_A_CODE}') AS doubtful")
-    # One test for each type: DuckDB takes seconds to plan one for each of 20,000 columns.
-    empty, by_type = [], collections.defaultdict(list)
-    for at, kind in enumerate(types):
-        if kind == TEXT and at < 2:
-            empty.append(f"coalesce(trim(c{at}), '') = ''")
-        else:
-            by_type[kind].append(f"c{at}")
-    empty += [f"coalesce({', '.join(names)}) IS NULL" for names in by_type.values()]
-    return [*selected, f"{' AND '.join(empty)} AS blank"]
-
-
-def _known(reading: Reading, arrays: dict[str, Any], at: int) -> NDArray[Any]:
-    """What the quick part read, less the rows in which it may have taken a code for a number."""
-    values: NDArray[Any] = arrays[f"v{at}"].to_numpy()
-    if reading.watches_for_codes and (doubtful := arrays["doubtful"].to_numpy()).any():
-        return np.where(doubtful, reading.gap, values)
-    return values
-
-
 def _complete(
     source: Source, reading: Reading, values: NDArray[Any], cells: Any, first_row: int
 ) -> NDArray[Any]:
     """Give the careful part of a reading the cells that its quick part did not know."""
-    from arro3.core import Array
-
     if cells is None or reading.has_given_up:
         return values
     rows = np.flatnonzero(values != values if reading.gap != reading.gap else values == reading.gap)
     if len(rows) == cells.null_count:
         return values
+    from arro3.core import Array
+
     texts = (cells if len(rows) == len(values) else cells.take(Array.from_numpy(rows))).to_pylist()
     found = dict.fromkeys(texts, reading.gap)
     for text in found:
         try:
             found[text] = reading.gap if text is None else reading.careful(text)
         except MisfitError as error:
-            refusal = misfit(source, reading, text, first_row + rows[texts.index(text)])
+            refusal = _misfit(source, reading, text, first_row + rows[texts.index(text)])
             if isinstance(error, SurpriseError):
                 refusal = LateCellsError(str(refusal))
                 refusal.column, refusal.cells = reading.column, error.cells
@@ -143,7 +108,7 @@ def _complete(
     return values
 
 
-def misfit(source: Source, reading: Reading, text: str, row: int) -> DataError:
+def _misfit(source: Source, reading: Reading, text: str, row: int) -> DataError:
     return DataError(
         f"row {row + 1:,} of {source.label} has {quoted(text)} in the column "
         f"{source.names[reading.column]!r}, which is not {reading.wanted}; mend it, or use "

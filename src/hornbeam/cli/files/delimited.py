@@ -14,9 +14,12 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from hornbeam.cli.files.options import FileOptions
 from hornbeam.cli.files.source import MAX_COLUMNS, TEXT, Source
 from hornbeam.cli.files.spellings import GAPS_AMONG_NUMBERS, fold, is_number
+from hornbeam.cli.files.totals import ends_with_totals
 from hornbeam.errors import DataError
 from hornbeam.external.database import QueryError, literal, path_literal, record_batches
 
@@ -25,8 +28,8 @@ _NO_SEPARATOR = "\x1f"
 MAX_LINE_BYTES = 8 << 20
 _TOP_LINES, _FEWEST_SNIFFED_LINES, _SNIFFED_BYTES = 100, 10, 1 << 18
 _MOST_TITLE_ROWS = 30
+_SCANNED_BYTES = 1 << 18
 _NUMBER, _WORD = "1.5", "text"  # stand for any cell of their kind
-_TOTAL = re.compile(r"(grand )?totals?:?")
 
 Row = tuple[int, list[str]]  # the line on which it starts, and its cells
 
@@ -59,7 +62,9 @@ class DelimitedSource(Source):
         self.types = [TEXT] * len(self.names)
         self.expected_rows = path.stat().st_size * len(top) // len("".join(top))
         self.likely_decimal_mark = "," if self._separator == ";" else None
-        self._has_totals = self._ends_with_totals([row for _, row in rows])
+        self._has_totals = ends_with_totals(
+            [row for _, row in rows[1:]], self._last_rows(), (row for _, row in self._rows())
+        )
         if self._separator == SPACES or options.encoding or self._has_totals:
             self._make_regular()
         elif self._skipped > self.has_header:
@@ -89,18 +94,20 @@ class DelimitedSource(Source):
             raise DataError(f"{self.label} is empty")
         return top
 
-    def _rows(self, strict: bool = False) -> Iterator[Row]:
-        """Each row that is not an empty line."""
-        lines: Iterable[str] = self._lines()
+    def _reader(self, lines: Iterable[str], strict: bool = False) -> Any:
         if self._separator == SPACES:
             lines = (line.replace("\t", " ").strip() for line in lines)
-        reader = csv.reader(
+        return csv.reader(
             lines,
             delimiter=self._separator,
             escapechar="\\" if self._escape == "\\" else None,
             skipinitialspace=True,
             strict=strict,
         )
+
+    def _rows(self, strict: bool = False) -> Iterator[Row]:
+        """Each row that is not an empty line."""
+        reader = self._reader(self._lines(), strict)
         line = first = self._cut + self._skipped + 1
         try:
             for row in reader:
@@ -129,9 +136,8 @@ class DelimitedSource(Source):
 
     def _find_separator(self, top: list[str]) -> str:
         text = "".join(line.rstrip("\r\n") + "\n" for line in top)
-        if (
-            text.count('"') % 2 and len(top) >= _FEWEST_SNIFFED_LINES
-        ):  # cut off inside a quoted cell
+        is_cut_inside_quotes = text.count('"') % 2 and len(top) >= _FEWEST_SNIFFED_LINES
+        if is_cut_inside_quotes:
             text = text[: text.rfind("\n", 0, text.rindex('"')) + 1]
         separator, _, width = self._sniff(text, "all_varchar = true")
         if width > 1:
@@ -199,33 +205,29 @@ class DelimitedSource(Source):
                 )
         if self.has_header:
             self._skipped = rows[1][0] - 1 if len(rows) > 1 else line + "".join(first).count("\n")
-            if (
-                len(rows) > 3
-                and len(first) > 1
-                and self._holds_units(rows[1][1], [row for _, row in rows[2:12]])
-            ):
+            below = [row for _, row in rows[2:12]]
+            if len(below) > 1 and len(first) > 1 and self._holds_units(rows[1][1], below):
                 self.notes.append(f"Line {rows[1][0]} holds units, and is left out.")
                 self._skipped = rows[2][0] - 1
 
     def _holds_units(self, row: list[str], below: list[list[str]]) -> bool:
         """Whether a row has nothing but words that stand above numbers."""
-        kinds = [(at, kind) for at, kind in enumerate(map(self._stand_in, row)) if kind]
-        return bool(kinds) and all(
-            kind == _WORD
-            and {self._stand_in(other[at]) for other in below if at < len(other)} - {""}
-            == {_NUMBER}
-            for at, kind in kinds
+        if any(self._stand_in(cell) == _NUMBER for cell in row):
+            return False
+        words = [at for at, cell in enumerate(row) if self._stand_in(cell)]
+        return bool(words) and all(
+            {self._stand_in(other[at]) for other in below if at < len(other)} - {""} == {_NUMBER}
+            for at in words
         )
 
-    def _ends_with_totals(self, top: list[list[str]]) -> bool:
+    def _last_rows(self) -> list[list[str]]:
+        """Line by line, since the first may begin inside a quoted cell."""
         with self._path.open("rb") as file:
-            file.seek(-min(self._path.stat().st_size, 1 << 16), os.SEEK_END)
+            file.seek(-min(self._path.stat().st_size, _SCANNED_BYTES), os.SEEK_END)
             tail = file.read().decode(self._encoding, errors="ignore")
-        padding = f'{self._separator}" \t\r\n'
-        last = tail.rstrip(padding).splitlines()[-1:] or [""]
-        word = fold(last[0].lstrip(padding).partition(self._separator)[0].strip(padding))
-        is_a_value = any(fold(cell) == word for row in top[1:-1] for cell in row[:3] if cell)
-        return bool(_TOTAL.fullmatch(word)) and len(top) > 2 and not is_a_value
+        lines = tail.splitlines()[1:]
+        filled = (line for line in reversed(lines) if line.strip(f'{self._separator}" \t'))
+        return [next(self._reader([line])) for line in itertools.islice(filled, _TOP_LINES)][::-1]
 
     def _cut_top(self) -> None:
         """DuckDB counts what it skips in rows, which blank lines and quotes make hard to tell."""
@@ -278,12 +280,30 @@ class DelimitedSource(Source):
         ), types
 
     def _attempts(self, numeric: Collection[int]) -> Iterator[tuple[str, Sequence[str]]]:
-        if numeric:
+        if numeric and not _may_mislead_duckdb(self._path, self._skipped):
             yield self._scan(numeric)
         yield self._scan(())
         if not self._is_regular:
             self._make_regular()
             yield self._scan(())
+
+
+def _may_mislead_duckdb(path: Path, skipped: int) -> bool:
+    """Whether the rows hold something like 12_3 or +-1, which it would parse as a number."""
+    with path.open(encoding="latin-1", newline="") as top:
+        start = sum(map(len, itertools.islice(top, skipped)))
+    with path.open("rb", buffering=0) as file:
+        for first in range(start, path.stat().st_size, _SCANNED_BYTES):
+            file.seek(first)
+            block = file.read(_SCANNED_BYTES + 2)
+            if b"+" in block and b"+-" in block:
+                return True
+            if b"_" in block:  # a regular expression would take as long as the parsing
+                signs = np.frombuffer(block, np.uint8)
+                is_digit = signs - ord("0") < 10
+                if (is_digit[:-2] & (signs[1:-1] == ord("_")) & is_digit[2:]).any():
+                    return True
+    return False
 
 
 def _escapes_with_backslash(text: str, separator: str) -> bool:

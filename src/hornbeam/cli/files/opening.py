@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import IO
 
 from hornbeam.cli.files.delimited import DelimitedSource
-from hornbeam.cli.files.libsvm import LibsvmFile, is_libsvm
 from hornbeam.cli.files.options import FileOptions
 from hornbeam.cli.files.source import ParquetSource, Source
 from hornbeam.cli.files.workbook import sheet_to_csv
+from hornbeam.data.libsvm import LibsvmFile, is_libsvm
 from hornbeam.errors import DataError
 from hornbeam.external.database import connect, failure
 

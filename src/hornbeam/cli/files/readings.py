@@ -30,6 +30,7 @@ from hornbeam.external.database import literal
 
 NO_INTEGER = int(np.iinfo(np.int64).min)  # which is also NaT
 _LISTED_TEXTS = 100
+_LAX_SIGNS = ["_", "+-"]  # DuckDB takes 12_3 for 123, and +-1 for -1
 NUMBERS_PER_STRAY = 10  # with this many distinct numbers for each word, the words are strays
 
 
@@ -101,9 +102,11 @@ class NumberReading(Reading):
         if sql_type != TEXT:
             return name if sql_type == "DOUBLE" else f"{name}::DOUBLE"
         if self.mark == ".":
-            return f"try_cast({name} AS DOUBLE)"
-        number = f"try_cast(replace({name}, ',', '.') AS DOUBLE)"
-        return f"CASE WHEN NOT contains({name}, '.') THEN {number} END"
+            pointed, signs = name, _LAX_SIGNS
+        else:
+            pointed, signs = f"replace({name}, ',', '.')", [".", *_LAX_SIGNS]
+        is_doubtful = " OR ".join(f"contains({name}, '{sign}')" for sign in signs)
+        return f"CASE WHEN NOT ({is_doubtful}) THEN try_cast({pointed} AS DOUBLE) END"
 
     def careful(self, text: str) -> float:
         bare = text.rstrip().removesuffix(self.unit)

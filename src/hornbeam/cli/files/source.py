@@ -18,7 +18,7 @@ MAX_COLUMNS = 100_000
 _SAMPLE_ROWS, _SAMPLE_CELLS, _FEWEST_SAMPLE_ROWS = 4000, 60_000, 100
 
 # Given each column's SQL type, the expressions to select. Column i is called c{i}.
-Selection = Callable[[Sequence[str]], Sequence[str]]
+Select = Callable[[Sequence[str]], Sequence[str]]
 
 
 class Source(abc.ABC):
@@ -40,7 +40,7 @@ class Source(abc.ABC):
         """Ways to scan the file, quickest first: each a FROM clause, and its columns' types."""
 
     def select(
-        self, selection: Selection, numeric: Collection[int] = (), ending: str = ""
+        self, selection: Select, numeric: Collection[int] = (), ending: str = ""
     ) -> Iterator[Any]:
         """Arrow batches. `numeric` lists text columns that probably hold only plain numbers."""
         done, fault = 0, None
@@ -76,7 +76,7 @@ class Source(abc.ABC):
     def sample(self, column: int, gaps: Collection[str] = ()) -> list[str]:
         """Some of a column's cells, as text, from the first that are not gaps."""
         head, is_whole = self._head
-        cells = [cell for cell in head[column] if cell] + self.late_cells.get(column, [])
+        cells = [*filter(None, head[column]), *self.late_cells.get(column, ())]
         if is_whole or any(fold(cell) not in gaps for cell in cells):
             return cells
         text, listed = f"c{column}::VARCHAR", ", ".join(map(literal, {"", *gaps}))

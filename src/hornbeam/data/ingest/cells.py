@@ -46,7 +46,7 @@ def read_number(value: Any, offset: int, missing: float) -> float:
 
 
 def _parse_number(text: str) -> int | float | None:
-    for parse in (int, float):
+    for parse in () if "_" in text else (int, float):  # Python takes 12_3 for 123
         with contextlib.suppress(ValueError):
             return plain(parse(text))
     if text.strip():

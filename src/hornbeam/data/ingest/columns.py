@@ -81,7 +81,7 @@ def named(error: Exception, what: str) -> DataError:
 def as_array(data: Any) -> NDArray[Any]:
     """An array of the same values: NumPy alone would make text of numbers that stand by text."""
     if isinstance(data, np.ndarray):
-        return data if np.ma.isMaskedArray(data) else np.asarray(data)
+        return data if type(data) is np.ndarray or np.ma.isMaskedArray(data) else np.asarray(data)
     try:
         array = np.asarray(data)
     except ValueError as error:

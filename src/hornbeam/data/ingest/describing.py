@@ -1,5 +1,6 @@
 """Decides what kind of feature a training column is."""
 
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import numpy as np
@@ -91,7 +92,8 @@ def _values_found(coded: Coded, missing: float, categorical: bool | None) -> dic
         sample = used_values(coded, places[: 2 * MAX_CATEGORIES])
         if len(set(sample.values())) > MAX_CATEGORIES + 2:  # refused without reading them all
             raise _too_many(len(places))
-    found = {canonical(value): place for place, value in used_values(coded, places).items()}
+    used = used_values(coded, places)
+    found = dict(zip(_each_canonical(used.values()), used, strict=True))
     found.pop(None, None)
     found.pop(missing, None)
     return found
@@ -110,14 +112,15 @@ def _describe_categories(coded: Coded, found: dict[Any, int]) -> Column:
 def _unused(coded: Coded, found: dict[Any, int]) -> tuple[Any, ...]:
     if not len(found) < len(coded.values) <= MAX_CATEGORIES:
         return ()
-    values = list(coded.values)
-    if not set(map(type, values)) <= {str, int}:
-        values = list(map(canonical, values))
     # In the declared order, which is usually sorted already.
-    unused = dict.fromkeys(values)
+    unused = dict.fromkeys(_each_canonical(list(coded.values)))
     for value in (None, *found):
         unused.pop(value, None)
     return tuple(in_order(unused))
+
+
+def _each_canonical(values: Collection[Any]) -> Iterable[Any]:
+    return values if set(map(type, values)) <= {str, int} else map(canonical, values)
 
 
 def _too_many(count: int) -> DataError:

@@ -1,5 +1,6 @@
 """Turns a whole column into the numbers that a model's column says it stands for."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -8,7 +9,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hornbeam.data.ingest.cells import find_category, mismatch, read_cell, rounded_marker
-from hornbeam.data.ingest.columns import Coded, Numbers, Raw, Times, as_coded, used_values
+from hornbeam.data.ingest.columns import (
+    Coded,
+    Numbers,
+    Raw,
+    Times,
+    as_coded,
+    used_places,
+    used_values,
+)
 from hornbeam.data.schema import Column
 from hornbeam.errors import DataError
 
@@ -106,13 +115,13 @@ def _encode_categories(raw: Raw, column: Column, missing: float) -> Encoded:
     if len(coded.values) > len(codes) + 256:
         places, codes = np.unique(codes, return_inverse=True)
         coded = Coded(codes, [None if at < 0 else coded.values[at] for at in places.tolist()])
-    lookup = [known.get(value, -1) for value in coded.values]
+    lookup = list(map(known.get, coded.values, itertools.repeat(-1)))
     if codes.itemsize <= 4 and lookup == list(range(len(lookup))):
         return Encoded(codes, -1)
     if -1 in lookup:
-        for place, value in used_values(coded).items():
-            if lookup[place] < 0:
-                lookup[place] = find_category(value, column, missing)
+        places = used_places(codes, len(lookup))
+        for place, value in used_values(coded, places[np.array(lookup)[places] < 0]).items():
+            lookup[place] = find_category(value, column, missing)
     return translate(codes, lookup, count)
 
 

@@ -83,9 +83,7 @@ def _codes_held(
 
 
 def stored_column(table: DenseTable, feature: int) -> Encoded:
-    source = table._source
-    values = source[:, feature] if isinstance(source, np.ndarray) else source[feature]
-    return Encoded(values, table.marker[feature])
+    return Encoded(table.column(feature), table.marker[feature])
 
 
 def _stored_sparsely(table: SparseTable, feature: int, entries: NDArray[np.intp]) -> Encoded:

@@ -26,10 +26,11 @@ class ArrayFrame(Frame):
 
     def column_or_numbers(self, place: int) -> Raw:
         """NumPy makes a whole matrix text if one column is. Such numbers are not categories."""
-        if self.matrix.dtype.kind in "SU":
+        cells = self.matrix[:, place]
+        if cells.dtype.kind in "SU" and (np.strings.find(cells, cells.dtype.type("_")) < 0).all():
             for dtype in (np.int64, np.float64):
                 with contextlib.suppress(ValueError, OverflowError):
-                    return from_numpy(self.matrix[:, place].astype(dtype))
+                    return from_numpy(cells.astype(dtype))
         return self.column(place)
 
 
@@ -150,6 +151,8 @@ def _not_a_table(shape: tuple[int, ...]) -> DataError:
 
 def open_column(values: Any) -> Raw:
     """One column from any library."""
+    if type(values) is np.ndarray and values.ndim == 1:
+        return from_numpy(values)
     if isinstance(values, Coded):
         codes = values.codes
         if codes.dtype.kind != "i" or not ((codes >= -1) & (codes < len(values.values))).all():

@@ -3,7 +3,7 @@
 import codecs
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -31,17 +31,19 @@ def is_libsvm(start: bytes) -> bool:
 
 
 class LibsvmFile:
-    def __init__(self, path: Path, label: str) -> None:
-        self._path, self.label = path, label
+    def __init__(
+        self, path: Path, label: str, from_zero: bool = True, opener: Callable[..., Any] = open
+    ) -> None:
+        self._path, self.label, self._from_zero, self._open = path, label, from_zero, opener
         self.notes: list[str] = []
 
     def blocks(self) -> Iterator[SparseRows]:
-        with self._path.open("rb") as file:
+        with self._open(self._path, "rb") as file:
             first_line = 1
             while text := file.read(_BLOCK_BYTES) + file.readline():
                 lines = text.removeprefix(codecs.BOM_UTF8).splitlines()
                 try:
-                    block = _parse(lines)
+                    block = _parse(lines, self._from_zero)
                 except (ValueError, OverflowError):
                     raise self._fault(lines, first_line) from None
                 yield block
@@ -50,7 +52,7 @@ class LibsvmFile:
     def read(self) -> SparseRows:
         from scipy import sparse
 
-        blocks = list(self.blocks())
+        blocks = list(self.blocks()) or [_parse([], self._from_zero)]
         width = max(block.matrix.shape[1] for block in blocks)
         for block in blocks:
             block.matrix.resize(len(block.label), width)
@@ -66,7 +68,7 @@ class LibsvmFile:
     def _fault(self, lines: list[bytes], first_line: int) -> DataError:
         for number, line in enumerate(lines, first_line):
             try:
-                _parse([line])
+                _parse([line], self._from_zero)
             except OverflowError:
                 limit = f"a feature index must be under {MAX_FEATURES:,}"
                 return DataError(f"line {number:,} of {self.label}: {limit}")
@@ -75,11 +77,13 @@ class LibsvmFile:
         return DataError(f"{self.label}: only some lines have a qid")
 
 
-def _parse(lines: list[bytes]) -> SparseRows:
+def _parse(lines: list[bytes], from_zero: bool) -> SparseRows:
     from sklearn.datasets import load_svmlight_file
 
-    text = io.BytesIO(b"\n".join(lines))
-    matrix, label, query = load_svmlight_file(text, zero_based=True, query_id=True)
+    text = b"\n".join(lines)
+    if b"_" in text and any(b"_" in line.partition(b"#")[0] for line in lines):
+        raise ValueError("a number cannot hold an underscore")  # Python takes 12_3 for 123
+    matrix, label, query = load_svmlight_file(io.BytesIO(text), zero_based=from_zero, query_id=True)
     if matrix.shape[1] > MAX_FEATURES:
         raise OverflowError
     if len(query) not in (0, len(label)):
