@@ -99,6 +99,20 @@ def test_repeated_small_matrices_get_quick_margins(shape, dtype, count):
     assert [predictor.quick_margins(other) for other in others] == [None] * len(others)
 
 
+@pytest.mark.parametrize("absent", [0.0, np.nan])
+@pytest.mark.parametrize("shape", ["linear", "heads of classes", "heads, then deeper"])
+def test_repeated_sparse_rows_get_quick_margins_unless_they_need_checking(shape, absent):
+    model = random_model(3, schema=Schema(6, absent_is_missing=absent != 0), **ROW_SHAPES[shape])
+    predictor, matrix = Predictor(model), sparse.csr_array(random_rows(model, 30, zeros=0.5))
+    answers = [predictor.quick_margins(matrix) for _ in range(20)]
+    np.testing.assert_array_equal(answers[-1], slow_margin(model, SparseTable(matrix, absent)))
+    faults = [("indices", 4, -1), ("indices", 4, 6), ("indices", slice(None), 2), ("indptr", 0, 1)]
+    for name, place, wrong in [*faults, ("indptr", 9, 0), ("indptr", -1, 999)]:
+        damaged = matrix.copy()
+        getattr(damaged, name)[place] = wrong
+        assert predictor.quick_margins(damaged) is None
+
+
 @pytest.mark.parametrize("rows", [0, 3, 20_000])
 @pytest.mark.parametrize("rounds", [None, range(0), range(2, 7), range(8, 0, -3)])
 def test_rounds_and_base_margins(rows, rounds):

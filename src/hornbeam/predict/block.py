@@ -24,13 +24,13 @@ from hornbeam.runtime.spans import (
     view_as,
 )
 from hornbeam.runtime.structs import Address, Counter, Struct
-from hornbeam.runtime.target import HAS_AVX512
+from hornbeam.runtime.target import HAS_AVX2, HAS_AVX512
 
 BLOCK = 512  # rows that go down a tree together
 STRIP = 128  # rows that are read and ranked together
 _GROUP = 16  # rows that are read in one way
 DOUBLES, SINGLES, IN_TABLE = range(3)  # where tails find a block's values
-_SINGLE_LANES, _DOUBLE_LANES = (128, 64) if HAS_AVX512 else (8, 8)
+_SINGLE_LANES, _DOUBLE_LANES = (128, 64) if HAS_AVX512 else (32, 8) if HAS_AVX2 else (8, 8)
 _FITS_SINGLE = np.isin(np.arange(UINT8 + 1), [FLOAT32, INT16, INT8, UINT8])
 
 

@@ -104,6 +104,14 @@ class RowWalk(Struct):
         chosen = _margins_of_singles if dtype == np.float32 else _margins_of_doubles
         return functools.partial(chosen.unchecked, self)
 
+    def sparse_margins(self, matrix: Any, absent: float) -> F64x2 | None:
+        """Those of a SciPy CSR matrix, for no categories. None unless it is sound and canonical."""
+        margins = np.empty((matrix.shape[0], len(self.intercept)))
+        row_start, feature = (np.ravel(a).astype(np.int64) for a in (matrix.indptr, matrix.indices))
+        value = np.ravel(matrix.data).astype(np.float64)
+        is_done = _margins_of_sparse.unchecked(self, row_start, feature, value, absent, margins)
+        return margins if is_done else None
+
 
 @helper(inline=True)
 def _rank_row(walk: RowWalk, cells: F64, ranks: U8) -> None:
@@ -132,11 +140,19 @@ def _descend_heads(heads: U8, ranks: U8, count: int, exits: U8) -> None:
 def _walk_row(
     walk: RowWalk, row: Any, margin: F64, first_tree: int, stop_tree: int, has_sets: int
 ) -> None:
-    packed, cells, room = walk.packed, scratch(_CELLS, np.float64), scratch(_LANES, np.int64)
-    ranks, exits = scratch(_RANKS, np.uint8), scratch(_LANES, np.uint8)
-    cells[0] = np.nan
+    packed, cells = walk.packed, scratch(_CELLS, np.float64)
     for slot in range(1, len(packed.features)):
         put_cells(cells, slot, row[opaque(packed.features[slot])])
+    _walk_cells(walk, cells, margin, first_tree, stop_tree, has_sets)
+
+
+@helper(inline=True)
+def _walk_cells(
+    walk: RowWalk, cells: F64, margin: F64, first_tree: int, stop_tree: int, has_sets: int
+) -> None:
+    packed, room = walk.packed, scratch(_LANES, np.int64)
+    ranks, exits = scratch(_RANKS, np.uint8), scratch(_LANES, np.uint8)
+    cells[0] = np.nan
     has_heads = not has_sets and len(walk.heads) > 0
     if has_heads:
         _rank_row(walk, cells, ranks)
@@ -211,3 +227,27 @@ def _margins_of_singles(walk: RowWalk, rows: F32x2, margins: F64x2) -> None:
 @kernel
 def _margins_of_doubles(walk: RowWalk, rows: F64x2, margins: F64x2) -> None:
     _each_row(walk, rows, margins)
+
+
+@kernel
+def _margins_of_sparse(
+    walk: RowWalk, row_start: I64, feature: I64, value: F64, absent: float, margins: F64x2
+) -> bool:
+    """It trusts none of the indices, and gives up at the first that is out of place."""
+    packed, cells = walk.packed, scratch(_CELLS, np.float64)
+    if len(row_start) != len(margins) + 1 or row_start[0] != 0 or len(feature) != len(value):
+        return False
+    for row in range(len(margins)):
+        if not row_start[row] <= row_start[row + 1] <= len(feature):
+            return False
+        for slot in range(len(packed.features)):
+            put_cells(cells, slot, absent)
+        last = -1
+        for entry in range(row_start[row], row_start[row + 1]):
+            if not last < feature[entry] < len(packed.slot):
+                return False
+            last = feature[entry]
+            put_cells(cells, packed.slot[last], value[entry])
+        copy_into(margins[row], walk.intercept)
+        _walk_cells(walk, cells, margins[row], 0, walk.usual_trees, 0)
+    return True

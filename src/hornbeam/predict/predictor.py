@@ -20,7 +20,8 @@ from hornbeam.predict.standing import StandingJob
 from hornbeam.runtime.team import Team, hire, thread_count
 
 _CYCLES_PER_THREAD = 200_000  # less work than this does not repay waking a thread
-_STANDING_VALUES = 1 << 16
+_STANDING_VALUES, _FEW_SPARSE_ROWS = 1 << 16, 100
+_CSR = ("csr_array", "csr_matrix")  # by name, so that SciPy need not be imported
 _FLOAT64 = np.dtype(np.float64)
 _FLOATS = (np.dtype(np.float32), _FLOAT64)
 _FEW_TREES, _CALLS_TO_REPAY = 4, 8
@@ -103,12 +104,15 @@ class Predictor:
         return walk and walk(x)
 
     def quick_margins(self, data: Any) -> NDArray[np.float64] | None:
-        """The margins (rows, outputs) of a few rows in a plain float matrix, or None.
+        """The margins (rows, outputs) of a few rows in a plain float or CSR matrix, or None.
 
         Making a table of so few costs more than predicting them. The first calls get None, since
         a plan costs more still.
         """
-        if type(data) is not np.ndarray or data.shape[1:] != self._row_shape or not len(data):
+        if type(data) is not np.ndarray:
+            is_csr = type(data).__name__ in _CSR and type(data).__module__.startswith("scipy.")
+            return self._of_sparse_rows(data) if is_csr else None
+        if data.shape[1:] != self._row_shape or not len(data):
             return None
         rows, walk = len(data), self._walks.get(data.dtype)
         if walk is None:
@@ -121,6 +125,15 @@ class Predictor:
             walk(np.ascontiguousarray(data), margins)
             return margins
         return self._by_standing_job(data) if rows <= self._standing_rows else None
+
+    def _of_sparse_rows(self, matrix: Any) -> NDArray[np.float64] | None:
+        fits = matrix.shape[1:] == self._row_shape and 0 < matrix.shape[0] <= _FEW_SPARSE_ROWS
+        if not (fits and matrix.dtype.kind in "biuf" and self._is_plain(_FLOAT64)):
+            return None
+        if not self._is_repaid() or self._row_walk is None:
+            return None
+        absent = np.nan if self.model.schema.absent_is_missing else 0.0
+        return self._row_walk.sparse_margins(matrix, absent)
 
     def _by_standing_job(self, data: NDArray[Any]) -> NDArray[np.float64]:
         idle = self._standing[data.dtype]

@@ -63,6 +63,8 @@ def _permute(builder: Any, start: Any, entries: int, indices: Any) -> Any:
     """`start[indices % entries]`, for one register of indices."""
     lanes = indices.type.count
     table = _load(builder, start, entries)
+    if entries == lanes == 8 and not HAS_AVX512:
+        return call_llvm(builder, "llvm.x86.avx2.permps", table.type, table, indices)
     if entries == lanes and HAS_AVX512:
         name = {64: "qi", 16: "sf", 8: "df"}[lanes]
         return call_llvm(builder, f"llvm.x86.avx512.permvar.{name}.512", table.type, table, indices)
@@ -112,7 +114,7 @@ def look_up(typer: Any, table: Any, start: Any, size: Any, indices: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         span, at, count, places = args
         base = locate(context, builder, table, span, [at], _padded(builder, count))
-        if bits > 8 and not HAS_AVX512:
+        if not (bits == 8 or HAS_AVX512 or (bits == 32 and HAS_AVX2)):
             return _gather(builder, base, places)
         parts = _split(builder, places, lanes)
 
