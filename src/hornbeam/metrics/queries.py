@@ -49,12 +49,9 @@ class Queries(Struct):
             self.room = np.empty((team.size, arrays, round_up(self.longest + 16, 16)), np.int64)
         team.run(address, state, len(self.batches) - 1)
 
-    def query_of_place(self) -> NDArray[np.intp]:
-        return np.repeat(np.arange(len(self.sizes)), self.sizes)
-
     def best_first(self, label: F64) -> NDArray[np.intp]:
         """The places of each query in order of falling label. `label` is by place."""
-        return np.lexsort((-label, self.query_of_place()))
+        return np.lexsort((-label, np.arange(len(self.sizes)).repeat(self.sizes)))
 
     def grades(self, label: F64) -> NDArray[np.intp]:
         """For each place, how many distinct labels of its query are higher than its own."""
@@ -70,11 +67,11 @@ class Queries(Struct):
     def ideal_shares(self, label: F64, params: Params, top: int) -> F64:
         """Each place's gain over its query's best possible discounted gain in the top rows."""
         gain = np.exp2(label) - 1 if params.ndcg_exp_gain else label
-        query = self.query_of_place()
-        position = np.arange(len(query)) - self.start[query]
-        best = gain[self.best_first(label)] * self.discounts()[position] * (position < top)
-        ideal = np.bincount(query, best, len(self.sizes))[query]
-        return np.divide(gain, ideal, out=np.zeros(len(gain)), where=ideal > 0)
+        best, discounts = gain[self.best_first(label)], self.discounts()
+        discounts[top:] = 0
+        best *= discounts[np.arange(len(best)) - np.repeat(self.start[:-1], self.sizes)]
+        ideal = np.add.reduceat(best, self.start[:-1])
+        return np.divide(gain, np.where(ideal > 0, ideal, np.inf).repeat(self.sizes), out=best)
 
 
 def gain_domain(params: Params) -> Domain:
