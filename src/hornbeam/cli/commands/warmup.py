@@ -82,7 +82,8 @@ def steps() -> Iterator[Step]:
         yield layout, functools.partial(_use, layout, "binary:logistic")
     yield "several classes", functools.partial(_use, "categories", "multi:softprob")
     yield "derived features", _derive
-    yield "linear leaves", functools.partial(_fit_and_predict, {"linear_leaves": 2}, "float32")
+    for layout in ("float32", "float64", "categories"):
+        yield "linear leaves", functools.partial(_use_slopes, layout)
     for objective in ("reg:squarederror", "binary:logistic", "multi:softprob"):
         yield "chosen settings", functools.partial(_tune, objective)
     yield "many rows", functools.partial(_fit, {}, "small integers", _MANY_ROWS, 1)
@@ -153,6 +154,15 @@ def _fit_and_predict(given: dict[str, Any], layout: str) -> None:
     booster.inplace_predict(features)
 
 
+def _use_slopes(layout: str) -> None:
+    """With as many terms as the self-tuning estimators take."""
+    booster, many = _fit({"linear_leaves": 3}, layout, _ROWS, rounds=12)
+    for features in (_features(layout, 5), _features(layout, _FEW_ROWS), many):
+        booster.inplace_predict(features)
+    for rows in (1, 100):
+        shap_values(booster, _features(layout, rows))
+
+
 def _derive() -> None:
     given = {"target_statistics": True, "category_pairs": 1}
     booster, features = _fit(given, "categories", _FEW_ROWS)
@@ -181,7 +191,7 @@ def _use(layout: str, objective: str) -> None:
             booster.inplace_predict(few)
             booster.predict(matrix, pred_leaf=True)
             booster.predict_row(few[0] if isinstance(few, np.ndarray) else [None] * _WIDTH)
-        for features in (*[_features(layout, _FEW_ROWS)] * _CALLS, many):
+        for features in (*[_features(layout, 100), _features(layout, _FEW_ROWS)] * _CALLS, many):
             booster.inplace_predict(features)
         booster.predict(DMatrix(many), pred_leaf=True)
         for explained in (matrix, DMatrix(_features(layout, 1)), DMatrix(_features(layout, 100))):
