@@ -9,7 +9,7 @@ from hornbeam.data.page import RECORD_BYTES, SLOT_CELLS
 from hornbeam.grow.state import Growth
 from hornbeam.runtime import simd
 from hornbeam.runtime.jit import helper, task
-from hornbeam.runtime.spans import I32, I64, U8, clear, scratch, view_as
+from hornbeam.runtime.spans import I32, I64, U8, clear, view_as
 from hornbeam.runtime.vectors import Vector
 
 LOOK_AHEAD = 64  # rows; the buffers of rows have this much slack
@@ -40,43 +40,53 @@ def _work(growth: Growth, item: int, thread: int) -> tuple[int, I64, I32]:
     )
 
 
+@helper(inline=True)
+def _add_all(raw: I64, record: U8, count: int, value: Vector, width: int) -> None:
+    for first in range(0, RECORD_BYTES, 4):  # a constant count, so this unrolls
+        if first + 4 > count:
+            break
+        _add_four(raw, record, first, value, width)
+    rest, cells = record[count & -4 :], raw[(count & -4) * SLOT_CELLS * width :]
+    for slot in range(3):
+        if slot >= count & 3:
+            break
+        _add(cells[slot * SLOT_CELLS * width :], rest[slot], value, width)
+
+
+@helper(inline=True)
+def _add_some(raw: I64, record: U8, first: int, chosen: int, value: Vector, width: int) -> None:
+    """Of 16 slots. The branches go the same way for every row, and so cost less than a list."""
+    for slot in range(16):
+        if chosen >> first + slot & 1:
+            _add(raw[(first + slot) * SLOT_CELLS * width :], record[first + slot], value, width)
+
+
 @task
 def add_dense_rows(growth: Growth, item: int, thread: int, width: int) -> None:
     page, layout, raw = growth.shard.page, growth.layout, growth.desks[thread].raw
     tile, packed, rows = _work(growth, item, thread)
     records = page.records[page.record_start[tile] : page.record_start[tile + 1]]
-    size, byte_slots, slots = layout.record_bytes[tile], layout.byte_slots[tile], layout.slots[tile]
+    size, byte_slots = layout.record_bytes[tile], layout.byte_slots[tile]
     raw_start, in_use = layout.slot_raw_start[tile], growth.desks[thread].slots
-    # Unless every slot is in use, all go through lists.
-    unrolled = byte_slots if in_use == (1 << slots) - 1 else 0
-    listed, listed_bytes, listed_count = scratch(RECORD_BYTES, np.int64), 0, 0
-    listed_cells = scratch(RECORD_BYTES, np.int64)
-    for slot in range(unrolled, slots):
-        listed[listed_count], listed_cells[listed_count] = slot, slot * SLOT_CELLS * width
-        listed_count += in_use >> slot & 1
-        listed_bytes = listed_count if slot < byte_slots else listed_bytes
+    every_byte = (1 << byte_slots) - 1
+    bytes_in_use, wide_in_use = in_use & every_byte, in_use & ~every_byte
     for i in range(len(rows) - LOOK_AHEAD):
         row, ahead = rows[i], rows[i + LOOK_AHEAD]
         simd.prefetch(records, ahead * size)
         simd.prefetch(packed, ahead * width)
         record, value = records[row * size :], simd.load(packed, row * width, width)
-        for first in range(0, RECORD_BYTES, 4):  # a constant count, so this unrolls
-            if first + 4 > unrolled:
-                break
-            _add_four(raw, record, first, value, width)
-        rest, cells = record[unrolled & -4 :], raw[(unrolled & -4) * SLOT_CELLS * width :]
-        for slot in range(3):
-            if slot >= unrolled & 3:
-                break
-            _add(cells[slot * SLOT_CELLS * width :], rest[slot], value, width)
-        if listed_count:
-            for k in range(RECORD_BYTES):
-                if k >= listed_bytes:
-                    break
-                _add(raw[listed_cells[k] :], record[listed[k]], value, width)
-            for k in range(listed_bytes, listed_count):
-                bin_ = view_as(record[2 * listed[k] - byte_slots :], np.uint16)[0]
-                _add(raw, raw_start[listed[k]] + bin_, value, width)
+        if bytes_in_use == every_byte:
+            _add_all(raw, record, byte_slots, value, width)
+        else:
+            _add_some(raw, record, 0, bytes_in_use, value, width)
+            if bytes_in_use >> 16:
+                _add_some(raw, record, 16, bytes_in_use, value, width)
+        waiting = wide_in_use
+        while waiting:
+            slot = simd.trailing_zeros(waiting)
+            bin_ = view_as(record[2 * slot - byte_slots :], np.uint16)[0]
+            _add(raw, raw_start[slot] + bin_, value, width)
+            waiting &= waiting - 1
     if layout.bundles[tile]:
         for k in range(layout.unfold_start[tile], layout.unfold_start[tile + 1]):
             value = simd.load(raw, layout.unfold_from[k] * width, width)

@@ -166,9 +166,7 @@ def _slots_in_use(growth: Growth, tile: int, built: Bools) -> int:
     layout, slots = growth.layout, 0
     for place in range(layout.tile_start[tile], layout.tile_start[tile + 1]):
         slots |= built[layout.feature[place]] << layout.slot[place]
-    every = (2 << layout.slot[layout.tile_start[tile + 1] - 1]) - 1
-    # Skipping slots takes a slower loop, which a few skipped do not pay for.
-    return every if 5 * simd.count_ones(slots) > 4 * simd.count_ones(every) else slots
+    return slots
 
 
 @helper(inline=True)

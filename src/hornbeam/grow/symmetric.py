@@ -48,7 +48,7 @@ def make_level_search(growth: Growth, threads: int) -> LevelSearch:
 def _left_sides(
     growth: Growth, desk: Desk, node: int, place: int, side: int, low: int, high: int
 ) -> tuple[I64x2, int]:
-    """Cells that less `desk.sums[1]` are the left sides of some bins, and where bin 0's would be."""
+    """Cells that less `desk.sums[1]` are the left sides of some bins, and bin 0's place."""
     layout, cells = growth.layout, growth.pool[growth.nodes.histogram[node]]
     first = layout.cell_start[place]
     for lane in range(len(cells)):
