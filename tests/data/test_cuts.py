@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from hornbeam.data.columns import bin_table
+from hornbeam.data.binning import bin_table
 from hornbeam.data.cutting import EVERY_VALUE, find_cuts
 from hornbeam.data.table import STORED_TYPES, DenseTable, SparseTable
 from hornbeam.runtime.team import hire
@@ -38,15 +38,19 @@ def test_bins_are_those_of_a_plain_search(max_bin):
     with hire(2) as team:
         dense = bin_table(DenseTable(others), cuts, team)
         stored = bin_table(SparseTable(sparse.csr_array(others)), cuts, team)
+        filled = bin_table(SparseTable(sparse.csr_array(others)), cuts, team, keeps_sparse=False)
     assert cuts.bins.max() <= max_bin
+    assert not filled.is_sparse
     for feature, values in enumerate(others.T):
         found = np.maximum(1, np.searchsorted(cuts.edges(feature), values, "right"))
         expected = np.where(np.isnan(values), 0, found)
         np.testing.assert_array_equal(dense.bins(feature), expected)
-        entries = slice(*stored.start[feature : feature + 2])
+        entries = slice(*stored.entry_start[feature : feature + 2])
         bins = np.full(len(values), stored.absent_bin[feature])
         bins[stored.entry_row[entries]] = stored.entry_bin[entries]
         np.testing.assert_array_equal(bins, expected)
+        np.testing.assert_array_equal(stored.bins(feature), expected)
+        np.testing.assert_array_equal(filled.bins(feature), expected)
 
 
 def test_a_value_seen_once_in_many_rows_gets_its_own_bin():

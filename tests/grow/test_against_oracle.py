@@ -45,7 +45,7 @@ def test_trees_match_the_slow_booster(method, name, rows):
 
 
 @pytest.mark.parametrize("method", ["hist", "exact"])
-def test_sparse_continuous_data_matches(method):
+def test_sparse_continuous_data_matches(method, sparse_storage):
     X, y = mixed_data(130, seed=3)
     stored = sparse.csr_array(X[:100])
     check(X[:100], y[:100], np.ones(100), X[100:], {"tree_method": method}, stored=stored)

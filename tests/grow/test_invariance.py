@@ -58,14 +58,14 @@ def test_threads_change_nothing(name):
 
 @pytest.mark.parametrize("name", [name for name in SETTINGS if name != "linear"])
 @pytest.mark.parametrize("rows", [700, 9000])
-def test_a_sparse_copy_gives_the_same_model(name, rows):
+def test_a_sparse_copy_gives_the_same_model(name, rows, sparse_storage):
     X, y = problem(name, rows)
     weight = np.random.default_rng(2).choice([0, 0.3, 1, 2.5], rows)
     dense = fit(X, y, 3, weight, **SETTINGS[name])
     assert_same_trees(dense, fit(sparse.csc_array(X), y, 3, weight, **SETTINGS[name]))
 
 
-def test_sparse_and_dense_agree_where_cuts_come_from_a_sample():
+def test_sparse_and_dense_agree_where_cuts_come_from_a_sample(sparse_storage):
     X, y = mixed_data(80_000)
     X[:, 5] = np.where(np.arange(len(X)) % 290 == 0, X[:, 0], 0)  # just too many values to fit
     assert_same_trees(fit(X, y, 2), fit(sparse.csr_array(X), y, 2))

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from scipy import sparse
 
+from hornbeam.data.binning import bin_table
 from hornbeam.data.blocks import Blocks
-from hornbeam.data.columns import bin_table
 from hornbeam.data.page import make_page
 from hornbeam.errors import ParameterError
 from hornbeam.grow import workspace

@@ -9,13 +9,13 @@ weight are not there.
 import numpy as np
 from numpy.typing import NDArray
 
-from hornbeam.data.cuts import Cuts, keep_edges, merge_equal, thin_sorted, whole_weights
+from hornbeam.data.cuts import Cuts, thin_sorted, whole_weights
+from hornbeam.data.sparse_cutting import sparse_cuts
 from hornbeam.data.table import DenseTable, SparseTable, Table, read_column
-from hornbeam.runtime.jit import helper, kernel
+from hornbeam.runtime.jit import kernel
 from hornbeam.runtime.ordering import count_below
 from hornbeam.runtime.simd import reinterpret
-from hornbeam.runtime.spans import F64, I32, I64, Bools, F64x2, I64x2, copy_into, scratch
-from hornbeam.runtime.structs import Struct
+from hornbeam.runtime.spans import F64, I64, F64x2, I64x2, scratch
 from hornbeam.runtime.team import Team
 
 EVERY_VALUE = 2**31  # as max_bin: a bin for each distinct value
@@ -31,7 +31,8 @@ def find_cuts(
     sample = sample_rows(table.rows, weights, max(_LEAST_SAMPLE, _SAMPLE_PER_BIN * max_bin))
     limit = min(max_bin - 1, table.rows)
     if isinstance(table, SparseTable):
-        return _sparse_cuts(table, category_counts, weights, sample, limit)
+        rows = _rows_in_use(table.rows, weights)
+        return sparse_cuts(table, category_counts, weights, rows, sample, limit, team)
     edges = [np.arange(count, dtype=np.float64) for count in category_counts]
     numeric = np.flatnonzero(category_counts < 0)
     # Neighbouring features share cache lines in a row-major matrix, so a thread takes several.
@@ -145,112 +146,3 @@ def _collect_distinct(
                     if count > limit:
                         break
             counts[place] = count
-
-
-class _SortedEntries(Struct):
-    """A sparse table's entries by feature and then by value, with room to work on one feature."""
-
-    start: I64
-    row: I32
-    value: F64
-    absent: F64
-    category_counts: I64
-    weights: I64  # per row
-    in_sample: Bools
-    values: F64
-    totals: I64
-
-
-def _sparse_cuts(
-    table: SparseTable, category_counts: I64, weights: I64, sample: I64, limit: int
-) -> Cuts:
-    start, row, value = entries_by_feature(table)
-    sort_within_features(start, row, value)
-    weights = weights if len(weights) else np.ones(table.rows, np.int64)
-    in_sample = np.zeros(table.rows, np.bool_)
-    in_sample[sample] = True
-    stored = np.diff(start)
-    room = max(stored.max(), category_counts.max()) + 1
-    entries = _SortedEntries(
-        start=start,
-        row=row,
-        value=value,
-        absent=table.absent,
-        category_counts=category_counts,
-        weights=weights,
-        in_sample=in_sample,
-        values=np.empty(room),
-        totals=np.empty(room, np.int64),
-    )
-    most = np.where(category_counts < 0, np.minimum(stored + 1, limit), category_counts) + 1
-    cut_start, values = np.zeros(table.width + 1, np.int64), np.empty(most.sum())
-    _cut_entries(entries, weights[sample].sum(), weights.sum(), limit, cut_start, values)
-    return Cuts(cut_start, values[: cut_start[-1]], category_counts >= 0)
-
-
-def entries_by_feature(table: SparseTable) -> tuple[I64, I32, F64]:
-    """Where each feature's entries start, and their rows (rising) and values, as fresh arrays."""
-    columns = table.matrix.tocsc()
-    return columns.indptr.astype(np.int64), columns.indices.astype(np.int32), columns.data
-
-
-_SHORT_RUN = 96
-
-
-def sort_within_features(start: I64, row: I32, value: F64) -> None:
-    for feature in np.flatnonzero(np.diff(start) > _SHORT_RUN):
-        run = slice(start[feature], start[feature + 1])
-        order = np.argsort(value[run])
-        row[run], value[run] = row[run][order], value[run][order]
-    _sort_short_runs(start, row, value)
-
-
-@kernel
-def _sort_short_runs(start: I64, row: I32, value: F64) -> None:
-    for feature in range(len(start) - 1):
-        first, stop = start[feature], start[feature + 1]
-        for i in range(first + 1, stop if stop - first <= _SHORT_RUN else first):
-            moving_row, moving, place = row[i], value[i], i
-            while place > first and moving == moving and not value[place - 1] <= moving:
-                row[place], value[place] = row[place - 1], value[place - 1]
-                place -= 1
-            row[place], value[place] = moving_row, moving
-
-
-@helper
-def _distinct_entries(entries: _SortedEntries, feature: int, sampled: bool, weight: int) -> int:
-    """Fill the room with a feature's distinct values, given the total weight of the rows."""
-    values, totals, count = entries.values, entries.totals, 0
-    for i in range(entries.start[feature], entries.start[feature + 1]):
-        row, value = entries.row[i], entries.value[i]
-        if entries.weights[row] > 0 and (entries.in_sample[row] or not sampled):
-            weight -= entries.weights[row]
-            values[count], totals[count] = value, entries.weights[row]
-            count += value == value
-    absent = entries.absent[feature]
-    if weight > 0 and absent == absent:
-        place = count_below(values[:count], absent)
-        copy_into(values[place + 1 :], values[place:count])
-        copy_into(totals[place + 1 :], totals[place:count])
-        values[place], totals[place] = absent, weight
-        count += 1
-    return merge_equal(values[:count], totals, True)
-
-
-@kernel
-def _cut_entries(
-    entries: _SortedEntries, sample_weight: int, all_weight: int, limit: int, start: I64, cuts: F64
-) -> None:
-    for feature in range(len(start) - 1):
-        count = entries.category_counts[feature]
-        for code in range(count):
-            entries.values[code] = code
-        if count < 0:
-            if entries.start[feature + 1] - entries.start[feature] >= limit:
-                count = _distinct_entries(entries, feature, True, sample_weight)
-            if count <= limit:
-                count = _distinct_entries(entries, feature, False, all_weight)
-            count = keep_edges(entries.values, entries.totals[:count], limit)
-        cuts[start[feature]] = np.nan
-        copy_into(cuts[start[feature] + 1 :], entries.values[:count])
-        start[feature + 1] = start[feature] + 1 + count

@@ -227,7 +227,7 @@ def _sparse_layout(columns: Columns, entries_per_row: int | None) -> Layout:
     bins = columns.cuts.bins
     may_vary = bins > 1
     if entries_per_row is None:
-        may_vary &= np.diff(columns.start) > 0
+        may_vary &= np.diff(columns.entry_start) > 0
         entries_per_row = len(columns.entry_row) // max(1, columns.rows)
     feature = np.flatnonzero(may_vary)
     cell_start = starts_of(_padded(bins[feature]))
@@ -271,14 +271,14 @@ def _list_cells_by_row(page: Page) -> None:
         first, stop = layout.tile_start[tile], layout.tile_start[tile + 1]
         for place in range(first, stop):
             feature = layout.feature[place]
-            for i in range(columns.start[feature], columns.start[feature + 1]):
+            for i in range(columns.entry_start[feature], columns.entry_start[feature + 1]):
                 row_start[columns.entry_row[i]] += 1
         for row in range(len(row_start)):
             filled += row_start[row]
             row_start[row] = filled
         for place in range(stop - 1, first - 1, -1):
             feature = layout.feature[place]
-            for i in range(columns.start[feature], columns.start[feature + 1]):
+            for i in range(columns.entry_start[feature], columns.entry_start[feature + 1]):
                 row = columns.entry_row[i]
                 row_start[row] -= 1
                 page.row_cells[row_start[row]] = layout.raw_start[place] + columns.entry_bin[i]

@@ -16,12 +16,8 @@ from typing import Any
 import numpy as np
 
 from hornbeam.data.cuts import Cuts, keep_edges
-from hornbeam.data.cutting import (
-    entries_by_feature,
-    read_rows,
-    sample_rows,
-    sort_within_features,
-)
+from hornbeam.data.cutting import read_rows, sample_rows
+from hornbeam.data.entries import count_entries, list_entries, sort_by_value
 from hornbeam.data.table import DenseTable, SparseTable, Table
 from hornbeam.runtime.jit import helper, kernel
 from hornbeam.runtime.spans import F64, I64, Bools, F64x2
@@ -150,8 +146,10 @@ def _of_dense(
 
 
 def _of_sparse(table: SparseTable, weight: F64) -> Summary:
-    start, row, value = entries_by_feature(table)
-    sort_within_features(start, row, value)
+    rows = np.arange(table.rows)
+    entries = list_entries(table, rows, 0, count_entries(table, rows))
+    sort_by_value(entries, with_rows=True)
+    start, row, value = entries.start, entries.row, entries.value
     weights, feature = weight[row], np.repeat(np.arange(table.width), np.diff(start))
     # Counted too, since rounding would leave some weight where no row is absent.
     is_absent = np.bincount(feature[weights > 0], None, table.width) < np.count_nonzero(weight)

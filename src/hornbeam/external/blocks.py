@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hornbeam.data.columns import Columns, bin_table, empty_columns
+from hornbeam.data.binning import bin_table
+from hornbeam.data.columns import Columns, empty_columns
 from hornbeam.data.cuts import Cuts
 from hornbeam.data.table import DenseTable, SparseTable, Table
 from hornbeam.external.cache import Cache

@@ -167,8 +167,8 @@ def _stand_ins(columns: Columns) -> Iterator[Table]:
     if columns.is_sparse:
         from scipy import sparse
 
-        places = np.repeat(cuts.start[:-1], np.diff(columns.start)) + columns.entry_bin
-        parts = (cuts.values[places], columns.entry_row, columns.start)
+        places = np.repeat(cuts.start[:-1], np.diff(columns.entry_start)) + columns.entry_bin
+        parts = (cuts.values[places], columns.entry_row, columns.entry_start)
         matrix = sparse.csc_array(parts, shape=(columns.rows, width)).tocsr()
         yield SparseTable(matrix, cuts.values[cuts.start[:-1] + columns.absent_bin])
         return

@@ -73,7 +73,7 @@ def sort_entries(columns: Columns, weight: F64 | None) -> SortedEntries:
 def _stored(columns: Columns, feature: int, all_rows: I32, room: I32) -> tuple[I32, I32]:
     """The rows in which a feature's bin is stored, and those bins."""
     if columns.is_sparse:
-        first, stop = columns.start[feature], columns.start[feature + 1]
+        first, stop = columns.entry_start[feature], columns.entry_start[feature + 1]
         return columns.entry_row[first:stop], columns.entry_bin[first:stop]
     read_bins(columns, feature, all_rows, room)
     return all_rows, room

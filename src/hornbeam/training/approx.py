@@ -42,10 +42,10 @@ class Recutter:
         cuts = Cuts(start, fine.cuts.values[places], fine.cuts.categorical)
         is_fixed = bins == fine.cuts.bins
         if fine.is_sparse:
-            kept = np.repeat(is_fixed, np.diff(fine.start))
-            shared = {name: getattr(fine, name) for name in ("rows", "start", "entry_row")}
-            coarse = Columns(cuts=cuts, is_sparse=True, entry_bin=fine.entry_bin * kept, **shared)
-            coarse.absent_bin = fine.absent_bin * is_fixed
+            coarse = empty_columns(cuts, fine.rows, is_dense=False)
+            coarse.is_sparse, coarse.absent_bin = True, fine.absent_bin * is_fixed
+            coarse.entry_start, coarse.entry_row = fine.entry_start, fine.entry_row
+            coarse.entry_bin = fine.entry_bin * np.repeat(is_fixed, np.diff(fine.entry_start))
         else:
             coarse = empty_columns(cuts, fine.rows)
             for feature in np.flatnonzero(is_fixed).tolist():
@@ -93,9 +93,9 @@ def _recut_feature(state: _Recut, item: int, thread: int) -> None:
     fine, coarse, feature = state.fine, state.coarse, state.features[item]
     fine_edges, edges = edges_of(fine.cuts, feature), edges_of(coarse.cuts, feature)
     sums, table = state.sums[thread][: len(fine_edges) + 1], state.tables[thread]
-    first, stop = fine.start[feature], fine.start[feature + 1]
     clear(sums)
     if fine.is_sparse:
+        first, stop = fine.entry_start[feature], fine.entry_start[feature + 1]
         sums[fine.absent_bin[feature]] = state.total
         for i in range(first, stop):
             sums[fine.entry_bin[i]] += state.weights[fine.entry_row[i]]

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from hornbeam.data.binning import bin_table
 from hornbeam.data.blocks import Blocks
 from hornbeam.data.bundles import find_bundles
-from hornbeam.data.columns import Columns, bin_table
+from hornbeam.data.columns import Columns
 from hornbeam.data.cuts import Cuts
 from hornbeam.data.cutting import find_cuts
 from hornbeam.data.dominant import skip_dominant_bins
@@ -98,7 +99,7 @@ class Dataset:
             whole, rows = self._part_of
             if whole._kept.cuts is cuts and not whole.columns(cuts, team).is_sparse:
                 return whole.columns(cuts, team).take(rows)
-        return bin_table(self.table, cuts, team)
+        return bin_table(self.table, cuts, team, keeps_sparse=False)
 
     def blocks(self, cuts: Cuts, team: Team, with_pages: bool) -> Blocks:
         columns, kept = self.columns(cuts, team), self._kept
