@@ -65,9 +65,14 @@ def find_peaks(growth: Growth, block: int, thread: int) -> None:
         for order in range(2):
             values = _derivative(growth, output, order, block)
             peak = simd.splat(np.int32(0), 16)  # as bits, among which NaN is the largest
+            signs = peak
             for at in range(0, len(values), 16):
-                size = abs(_weighted(values, weight, growth.weight_scale, at))
-                peak = simd.maximum(peak, simd.reinterpret(size, np.int32))
+                bits = simd.reinterpret(
+                    _weighted(values, weight, growth.weight_scale, at), np.int32
+                )
+                peak, signs = simd.maximum(peak, bits & 0x7FFFFFFF), signs | bits
+            if order and simd.smallest(signs) < 0:
+                growth.peaks[output, 2] = 1
             if simd.largest(peak) > growth.peaks[output, order]:
                 atomic_max(growth.peaks[output], order, simd.largest(peak))
     used = 0 if len(weight) else min(BLOCK, growth.shard.count - block * BLOCK)
@@ -148,6 +153,7 @@ def choose_scale(growth: Growth) -> int:
         rule.units[output, 0], rule.units[output, 1] = g_unit, h_unit
         growth.fine_scales[output, 0], growth.fine_scales[output, 1] = 1 / g_fine, 1 / h_fine
         rounding += h_unit / (2 * rule.outputs)
+    growth.skips_rare = rule.outputs == 1 and not (growth.is_symmetric or growth.peaks[0, 2])
     least = rule.min_child_weight * (1 - 2.0**-28) - rounding
     rule.least_hessian[0] = max(least, rounding if rule.outputs == 1 else 2.0**-1000)
     return GROWN if needs_wide == rule.is_wide else OTHER_PRECISION

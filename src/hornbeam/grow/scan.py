@@ -4,7 +4,7 @@ import numpy as np
 
 from hornbeam.data.page import NO_DEFAULT
 from hornbeam.grow.bounds import bound_sets, bound_thresholds
-from hornbeam.grow.gain import best_candidate, gain_to_beat
+from hornbeam.grow.gain import best_candidate, decode, gain_to_beat, hessian_lane
 from hornbeam.grow.histogram import cells_of, features_built
 from hornbeam.grow.state import NONE, Desk, Growth
 from hornbeam.runtime import simd
@@ -138,7 +138,7 @@ def offer_threshold(
 
 @helper
 def add_rest(cells: I64x2, totals: I64, default: int, stop: int) -> None:
-    """Give a feature's default bin, which was left out, what the others leave of the total."""
+    """Give a feature's default bin, whatever it holds, what the others leave of the total."""
     for lane in range(len(totals)):
         running = cells[lane]
         rest = totals[lane] - running[stop - 1]
@@ -186,14 +186,36 @@ def _scanner(growth: Growth, feature: int) -> Address:
 
 
 @helper
-def _bound(
-    growth: Growth, desk: Desk, node: int, feature: int, cells: I64x2, first: int, stop: int
-) -> float:
+def _is_too_rare(growth: Growth, cells: I64x2, default: int, first: int, stop: int) -> bool:
+    """Whether the rows outside the default bin are too light to be a leaf."""
+    rule, lane = growth.rule, hessian_lane(growth.rule, 0)
+    before = cells[lane, default - 1] if default > first else 0
+    outside = cells[lane, stop - 1] - cells[lane, default] + before
+    return decode(rule, 0, outside, outside)[1] < rule.least_hessian[0]
+
+
+@helper
+def _bound(growth: Growth, desk: Desk, node: int, tile: int, place: int) -> float:
+    """Complete a feature's cells, if they are wanted, and bound its score."""
+    layout, nodes, rule = growth.layout, growth.nodes, growth.rule
+    cells, origin = cells_of(growth, desk, nodes.histogram[node], tile)
+    first, stop = layout.cell_start[place] - origin, layout.cell_start[place + 1] - origin
+    feature, default = layout.feature[place], first + layout.default_bin[place]
+    if not (
+        growth.is_symmetric or (nodes.wanted[node] and growth.allowed[nodes.choice[node], feature])
+    ):
+        return -np.inf
+    if layout.default_bin[place] != NO_DEFAULT:
+        if growth.skips_rare and _is_too_rare(growth, cells, default, first, stop):
+            return -np.inf
+        add_rest(cells, nodes.sums[node], default, stop)
+    if growth.is_symmetric:
+        return -np.inf
     if not _scanner(growth, feature):
         return score_bound(growth, desk, node, cells, first, stop)
     has_bound = growth.cuts.categorical[feature] and growth.cat_smooth[feature] == 0
-    if has_bound and not (growth.rule.is_entropy or growth.draws_again):
-        return bound_sets(growth.rule, cells, first, stop)
+    if has_bound and not (rule.is_entropy or growth.draws_again):
+        return bound_sets(rule, cells, first, stop)
     return np.inf
 
 
@@ -233,26 +255,16 @@ def finish(growth: Growth, item: int, thread: int) -> None:
     places = layout.tile_start[tile + 1] - first_place
     for index in range(places):
         place = first_place + index
-        feature = layout.feature[place]
-        first, stop = layout.cell_start[place], layout.cell_start[place + 1]
         desk.bounds[0, index] = desk.bounds[1, index] = -np.inf
-        if not built[feature]:
+        if not built[layout.feature[place]]:
             continue
-        if layout.default_bin[place] != NO_DEFAULT:
-            default = first - origin + layout.default_bin[place]
-            add_rest(cells, nodes.sums[node], default, stop - origin)
         if sibling != NONE:
+            first, stop = layout.cell_start[place], layout.cell_start[place + 1]
             _subtract(growth.pool[nodes.histogram[sibling]], first, stop, cells, origin)
         for which in range(1 + (sibling != NONE)):
-            child = sibling if which else node
-            if (
-                nodes.wanted[child]
-                and not growth.is_symmetric
-                and growth.allowed[nodes.choice[child], feature]
-            ):
-                own, start = cells_of(growth, desk, nodes.histogram[child], tile)
-                bound = _bound(growth, desk, child, feature, own, first - start, stop - start)
-                desk.bounds[which, index] = bound
+            desk.bounds[which, index] = _bound(
+                growth, desk, sibling if which else node, tile, place
+            )
     for which in range(1 + (sibling != NONE)):
         bounds, top, highest = desk.bounds[which][:places], 0, -np.inf
         for index in range(places):

@@ -167,11 +167,12 @@ class Growth(Struct):
     always_wide: bool
     first_output: int
     key: int  # of this tree's random draws
-    peaks: I64x2  # (outputs, 2): the largest magnitudes, as float32 bits
+    peaks: I64x2  # (outputs, 3): the largest magnitudes as float32 bits; 1 if a hessian is negative
     moments: I64x3  # (outputs, 2, 3): see `quantize`
     row_count: I64  # (1,)
     fine_scales: F64x2  # (outputs, 2): integer steps per unit, for leaf sums
     dithers: Counter
+    skips_rare: Counter  # features, where few of a node's rows are outside the default bin
 
     is_symmetric: bool  # a level is searched as a whole, so every node needs its histogram kept
     split_noise: float

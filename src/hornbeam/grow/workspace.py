@@ -203,7 +203,7 @@ def make_growth(settings: Settings, shape: Shape, is_wide: bool, capacity: int) 
         row_hessian=settings.row_hessian,
         whole_rows=weights.total / weights.typical,
         always_wide=settings.always_wide(cuts),
-        peaks=_integers(outputs, 2),
+        peaks=_integers(outputs, 3),
         moments=_integers(outputs, 2, 3),
         row_count=_integers(1),
         fine_scales=np.ones((outputs, 2)),
