@@ -18,6 +18,7 @@ from hornbeam.runtime.team import acquire, call, release, run
 from hornbeam.runtime.vectors import Vector
 
 PIECES_PER_THREAD = 8
+STRIPES = 16  # the most runs of a tile's features that are locked apart
 _LEAST_PIECE, _LARGE_PIECE = 768, 65_536
 
 
@@ -126,7 +127,9 @@ def _plan_pieces(growth: Growth) -> None:
             _take_histogram(growth, node)
             pieces = 1 if growth.nodes.histogram[node] == NONE else pieces
         plan.build_pieces[build] = pieces
-        clear(plan.merged[build])
+        if pieces > 1:
+            clear(plan.groups_begun[build])
+            clear(plan.pieces_in[build])
         for piece in range(pieces):
             plan.piece_build[plan.pieces] = build
             plan.piece_start[plan.pieces] = start + rows * piece // pieces
@@ -212,43 +215,56 @@ def _fold_feature(raw: I64, width: int, lanes: I64x2, first: int, adds: bool) ->
 
 
 @helper
-def _fold(growth: Growth, desk: Desk, tile: int, group: int, built: Bools, is_added: bool) -> None:
-    """Move a lane group from the raw cells to the desk's histogram, as running totals."""
-    layout, width = growth.layout, growth.lanes_at_a_time
+def _fold(
+    growth: Growth, desk: Desk, tile: int, group: int, first: int, stop: int, adds: bool
+) -> None:
+    """Move a lane group of some places from the raw cells to the desk's histogram."""
+    layout, width, built = growth.layout, growth.lanes_at_a_time, features_built(growth, desk.node)
     cells, origin = cells_of(growth, desk, desk.histogram, tile)
     lanes = cells[group * width : min(len(cells), (group + 1) * width)]
-    for place in range(layout.tile_start[tile], layout.tile_start[tile + 1]):
-        first, stop = layout.cell_start[place] - origin, layout.cell_start[place + 1] - origin
-        raw = desk.raw[layout.raw_start[place] * width :][: (stop - first) * width]
+    for place in range(first, stop):
+        start, end = layout.cell_start[place], layout.cell_start[place + 1]
+        raw = desk.raw[layout.raw_start[place] * width :][: (end - start) * width]
         if built[layout.feature[place]]:
-            _fold_feature(raw, width, lanes, first, is_added)
+            _fold_feature(raw, width, lanes, start - origin, adds)
         elif desk.slots >> layout.slot[place] & 1:
             clear(raw)
 
 
+@helper
+def _hand_in(growth: Growth, desk: Desk, piece: int, tile: int, group: int) -> None:
+    """Fold a piece in, stripe by stripe. Pieces start at different stripes, so few have to wait."""
+    plan, first = growth.plan, growth.layout.tile_start[tile]
+    build, places = plan.piece_build[piece], growth.layout.tile_start[tile + 1] - first
+    is_shared = plan.build_pieces[build] > 1
+    stripes = min(STRIPES, plan.build_pieces[build] // 4 + 1)
+    for turn in range(stripes):
+        stripe, adds = (piece + turn) % stripes, growth.is_spread
+        lock = tile * STRIPES + stripe
+        if is_shared:
+            acquire(plan.locks[build], lock)
+            adds |= plan.groups_begun[build, lock] > group
+            plan.groups_begun[build, lock] = max(plan.groups_begun[build, lock], group + 1)
+        low, high = places * stripe // stripes, places * (stripe + 1) // stripes
+        _fold(growth, desk, tile, group, first + low, first + high, adds)
+        if is_shared:
+            release(plan.locks[build], lock)
+
+
 @task
 def build(growth: Growth, item: int, thread: int) -> None:
-    plan, desk = growth.plan, growth.desks[thread]
+    plan, desk, groups = growth.plan, growth.desks[thread], len(growth.shard.packed)
     tile, piece = item // plan.pieces, item % plan.pieces
     build = plan.piece_build[piece]
-    node, groups = plan.build_node[build], len(growth.shard.packed)
-    built, is_shared = features_built(growth, node), plan.build_pieces[build] > 1
+    node, pieces = plan.build_node[build], plan.build_pieces[build]
     desk.node, desk.histogram = node, growth.nodes.histogram[node]
     desk.first, desk.stop = plan.piece_start[piece], plan.piece_stop[piece]
-    desk.slots = _slots_in_use(growth, tile, built)
+    desk.slots = _slots_in_use(growth, tile, features_built(growth, node))
     if desk.slots == 0:
         return
-    merged, is_last = plan.merged[build], False
     for group in range(groups):
         call(growth.accumulate, growth, tile * groups + group, thread)
-        if is_shared:
-            acquire(plan.locks[build], tile)
-        counter = tile * groups + group
-        is_added = growth.is_spread or (is_shared and merged[counter] > 0)
-        _fold(growth, desk, tile, group, built, is_added)
-        if is_shared:
-            merged[counter] += 1
-            is_last = merged[counter] == plan.build_pieces[build]
-            release(plan.locks[build], tile)
-    if (is_last or not is_shared) and not growth.is_spread:
+        _hand_in(growth, desk, piece, tile, group)
+    is_last = pieces == 1 or atomic_add(plan.pieces_in[build], tile, 1) == pieces - 1
+    if is_last and not growth.is_spread:
         call(growth.finish, growth, tile * plan.builds + build, thread)

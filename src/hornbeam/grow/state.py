@@ -136,8 +136,9 @@ class Plan(Struct):
     build_node: I64
     build_sibling: I64  # found by subtraction, or NONE
     build_pieces: I64
-    merged: I64x2  # (builds, tiles * lane groups): pieces that are in
-    locks: I64x2  # (builds, tiles)
+    pieces_in: I64x2  # (builds, tiles)
+    locks: I64x2  # (builds, tiles * stripes)
+    groups_begun: I64x2  # by lock: the lane groups that already hold a piece
     piece_build: I64
     piece_start: I64
     piece_stop: I64

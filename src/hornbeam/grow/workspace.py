@@ -102,7 +102,7 @@ def _make_desk(page: Page, rule: Rule, most_categories: int) -> Desk:
     )
 
 
-def _make_plan(batch: int, tiles: int, groups: int, rows: int, threads: int) -> Plan:
+def _make_plan(batch: int, tiles: int, rows: int, threads: int) -> Plan:
     chunks = batch + partition.CHUNKS_PER_THREAD * threads + 1
     pieces = 2 * batch + histogram.PIECES_PER_THREAD * threads + 1
     per_chunk = ("node", "start", "stop", "mask", "left", "left_start")
@@ -112,8 +112,9 @@ def _make_plan(batch: int, tiles: int, groups: int, rows: int, threads: int) -> 
         **{f"piece_{name}": _integers(pieces) for name in ("build", "start", "stop")},
         masks=np.zeros(rows // 16 + chunks + 1, np.uint16),
         next_item=_integers(1),
-        merged=_integers(2 * batch, tiles * groups),
-        locks=_integers(2 * batch, tiles),
+        pieces_in=_integers(2 * batch, tiles),
+        locks=_integers(2 * batch, tiles * histogram.STRIPES),
+        groups_begun=_integers(2 * batch, tiles * histogram.STRIPES),
     )
 
 
@@ -158,7 +159,9 @@ def _pool_and_batch(settings: Settings, shape: Shape, lanes: int) -> tuple[int, 
     """How many histograms to keep, and how many nodes to split at once."""
     page, threads, is_spread = shape.page, shape.threads, shape.is_spread
     cells, features = int(page.layout.cell_start[-1]), len(settings.monotone)
-    per_node = features * varies_by_node(settings) + 16 * lanes * len(page.layout.tile_start)
+    per_node = features * varies_by_node(settings) + 16 * histogram.STRIPES * len(
+        page.layout.tile_start
+    )
     batch = min(_MOST_BATCH, settings.max_leaves // 2 + 1, _BATCH_BYTES // (2 * per_node) + 1)
     if _is_best_first(settings):
         batch = min(batch, _BEST_FIRST_BATCH if is_spread else 4 * threads - 3)
@@ -195,7 +198,7 @@ def make_growth(settings: Settings, shape: Shape, is_wide: bool, capacity: int) 
     growth = Growth(
         rule=rule,
         nodes=_make_nodes(capacity, rule, min(most_categories, params.max_cat_threshold)),
-        plan=_make_plan(batch, tiles, -(-rule.lanes // width), most_rows, threads),
+        plan=_make_plan(batch, tiles, most_rows, threads),
         desks=[_make_desk(page, rule, most_categories) for _ in range(threads)],
         cuts=cuts,
         layout=layout,

@@ -1,6 +1,7 @@
 """The one trainer: each round turns gradients into trees, and adds those to the margins."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
@@ -29,7 +30,8 @@ from hornbeam.training.linear import values_for_slopes
 from hornbeam.training.resolution import finer_than_float32
 from hornbeam.training.sampling import RowSampler, samples_rows
 
-_CELLS_PER_THREAD = 4096  # with less data than this each, more threads only cost time
+# Each thread adds to the cost of every barrier, so n threads need this many cells times n squared.
+_CELLS = 1024
 _ANY_RATE = {"learning_rate": None}
 _FOR_ROWS, _FOR_DROPOUT = -1, -2
 
@@ -74,7 +76,7 @@ class Trainer:
         self._derivation = Derivation(params, data, evals, start, collective)
         self._data, self._evals = self._derivation.data, self._derivation.evals
         cells = data.targets.rows * self._data.schema.width
-        self._threads = min(thread_count(params.nthread), cells // _CELLS_PER_THREAD + 1)
+        self._threads = min(thread_count(params.nthread), max(1, math.isqrt(cells // _CELLS)))
         self._hires: list[hire] = []
         with hire(self._threads) as team:
             self._begin(team)
