@@ -1,0 +1,167 @@
+"""Where a fit's time goes, and what would hold it back on many cores.
+
+A fit is planned for a team of each size, but run on one thread with every item timed. Its time on
+that many cores is then worked out: the serial steps, plus, for each job between two barriers, its
+items dealt to the first free core, or the longest that one lock was held if that is more. Memory
+bandwidth and traffic between cores are not modelled, so the speed-up is a ceiling.
+"""
+
+import collections
+import heapq
+import os
+import tempfile
+import time
+from typing import Any
+
+cache = tempfile.TemporaryDirectory()  # traced kernels must not reach the real cache
+os.environ["HORNBEAM_CACHE_DIR"] = cache.name
+
+import harness
+import numpy as np
+from matrix import training_job
+from matrix_cases import CASES, load
+from matrix_libraries import Hornbeam
+from numba.core import types
+from numba.extending import intrinsic
+
+from hornbeam.runtime import jit, team
+from hornbeam.runtime.spans import WORD, span_at
+from hornbeam.runtime.system import address_of, try_task
+from hornbeam.runtime.vectors import call_llvm
+
+BARRIER_SECONDS = 2e-6  # allowed for each job
+JOB, ITEM, LOCK, CALL = range(4)
+log = np.zeros(30_000_000, np.int64)  # a count, then (kind, subject, ticks) for each event
+LOG, ROOM = log.ctypes.data, len(log)
+names: dict[int, str] = {}
+
+
+@intrinsic
+def ticks(typer: Any) -> Any:
+    return types.int64(), lambda _, builder, *__: call_llvm(builder, "llvm.readcyclecounter", WORD)
+
+
+@jit.helper
+def note(kind: int, subject: int, amount: int) -> None:
+    words = span_at(LOG, ROOM, np.int64)
+    at = words[0] = min(words[0] + 3, ROOM - 3)
+    words[at], words[at + 1], words[at + 2] = kind, subject, amount
+
+
+@jit.helper
+def run_at(_: Any, task: int, state: int, count: int) -> None:
+    note(JOB, task, 0)
+    stop = ticks()
+    for item in range(count):
+        try_task(task, state, item, 0)
+        start, stop = stop, ticks()
+        note(ITEM, task, stop - start)
+
+
+@jit.helper
+def call(task: int, state: Any, item: int, thread: int) -> None:
+    start = ticks()
+    try_task(task, address_of(state), item, thread)
+    note(CALL, task, ticks() - start)
+
+
+@jit.helper
+def acquire(locks: Any, index: int) -> None:
+    locks[index] = ticks()
+
+
+@jit.helper
+def release(locks: Any, index: int) -> None:
+    note(LOCK, address_in(locks) + 8 * index, ticks() - locks[index])
+
+
+@intrinsic
+def address_in(typer: Any, span: Any) -> Any:
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        return builder.ptrtoint(builder.extract_value(args[0], 0), WORD)
+
+    return types.int64(span), emit
+
+
+@jit.kernel
+def now() -> int:
+    return ticks()
+
+
+def named_address(task: Any, *constants: int, plain: Any = jit.Task.address) -> int:
+    names[plain(task, *constants)] = task._function.__name__
+    return plain(task, *constants)
+
+
+team.run_at, team.call, team.acquire, team.release = run_at, call, acquire, release
+team.Team._start, jit.Task.address = lambda _: None, named_address
+
+
+def traced(job: Any) -> tuple[Any, float, list[tuple[int, int, float]]]:
+    """A job's result, its seconds, and its events with theirs."""
+    log[0], start, first_tick = 0, time.perf_counter(), now()
+    result = job()
+    seconds = time.perf_counter() - start
+    per_tick, events = seconds / (now() - first_tick), log[3 : log[0] + 3].reshape(-1, 3).tolist()
+    return result, seconds, [(kind, subject, n * per_tick) for kind, subject, n in events]
+
+
+def on_cores(seconds: float, events: list[Any], cores: int) -> tuple[dict[str, float], int]:
+    """The seconds that each kind of job would take, and the number of jobs."""
+    spent, jobs = collections.Counter(serial=seconds), 0
+    name, free, held = "serial", [0.0], collections.Counter({0: 0.0})
+    for kind, subject, amount in [*events, (JOB, 0, 0)]:
+        if kind == JOB:
+            spent[name] += max(*free, *held.values()) + BARRIER_SECONDS * (cores > 1)
+            name, free, held = names.get(subject, ""), [0.0] * cores, collections.Counter({0: 0.0})
+            jobs += 1
+        elif kind == ITEM:
+            spent["serial"] -= amount
+            heapq.heapreplace(free, free[0] + amount)
+        elif kind == LOCK:
+            held[subject] += amount
+    return spent, jobs
+
+
+def updates(model: Any, X: Any, rows: int) -> int:
+    """Features times the rows of the root and of each smaller child that was searched."""
+    forest, total = model.get_booster().__hornbeam_model__().forest, 0
+    for tree, leaves in enumerate(model.apply(X).T):
+        left = forest.left[forest.tree_start[tree] : forest.tree_start[tree + 1]]
+        sizes, depth = np.bincount(leaves.astype(int), minlength=len(left)), np.zeros(len(left))
+        splits = np.flatnonzero(left > 0)
+        for node in splits:
+            depth[left[node] : left[node] + 2] = depth[node] + 1
+        for node in splits[::-1]:
+            sizes[node] = sizes[left[node]] + sizes[left[node] + 1]
+        searched = left[splits[depth[splits] + 1 < model.max_depth]]
+        total += rows + np.minimum(sizes[searched], sizes[searched + 1]).sum()
+    return total * X.shape[1]
+
+
+def measure(name: str, options: Any) -> dict[str, Any]:
+    case, row = CASES[name], {"case": name}
+    parts = load(case, options.data)
+    for cores in (1, 2, 16, 64):
+        library = Hornbeam(case.objective, case.params, cores, "estimator")
+        fit = training_job(case, "Hornbeam", library, parts, None)
+        fit(2)
+        model, seconds, events = traced(lambda fit=fit: fit(case.rounds))
+        spent, jobs = on_cores(seconds, events, cores)
+        if cores == 1:
+            alone, adding = seconds, 0.0
+            for kind, task, amount in events:
+                adding += amount * (kind == CALL and names[task].endswith("_rows"))
+            row["G updates/s"] = updates(model, parts[0], len(parts[2])) / adding / 1e9
+            row["outside the loop"] = 1 - adding / seconds
+            row["barriers a round"] = jobs / case.rounds
+        else:
+            row[f"x{cores}"] = alone / spent.total()
+    largest = (f"{job} {100 * part / spent.total():.0f}%" for job, part in spent.most_common(4))
+    return row | {"largest on 64": ", ".join(largest)}
+
+
+if __name__ == "__main__":
+    given = harness.arguments(__doc__, ["100,000 x 28", "1M x 5", "1M x 28", "50,000 x 500"])
+    chosen = given.parse_args()
+    harness.show("One thread, and the most speed-up", [measure(n, chosen) for n in chosen.workloads])
