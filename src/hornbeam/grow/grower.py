@@ -33,7 +33,7 @@ from hornbeam.runtime.structs import Struct
 from hornbeam.runtime.team import Team
 
 _FIRST_CAPACITY = 8192  # nodes; a tree that needs more is grown again with more
-_NO_WEIGHTS, _NO_LEAVES = np.zeros(0), np.zeros(0, np.int32)
+_NO_WEIGHTS, _NO_LEAVES, _NO_VALUES = np.zeros(0), np.zeros(0, np.int32), np.zeros((0, 0))
 
 
 class RowState(NamedTuple):
@@ -61,7 +61,10 @@ class _Workspace:
     growth: Growth
     shards: list[Shard]
     leaf: I32
-    routing: margins.Routing
+    # One for each use, because aiming a struct anew costs as much as routing a few rows.
+    routings: dict[tuple[int, bool, bool], margins.Routing] = dataclasses.field(
+        default_factory=dict
+    )
     choice: features.FeatureChoice | None = None
     search: Struct | None = None
     slope_fit: slopes.SlopeFit | None = None
@@ -110,8 +113,7 @@ class Grower:
         shards = workspace.make_shards(self._blocks, self._rows, packed, growth)
         shards[0].page = page
         growth.shard, growth.weight, growth.weight_scale = shards[0], _NO_WEIGHTS, 1.0
-        routing = margins.Routing(growth=growth, record=self._record)
-        space = _Workspace(growth, shards, packed.view(np.int32)[:rows], routing)
+        space = _Workspace(growth, shards, packed.view(np.int32)[:rows])
         if settings.params.colsample_bytree < 1 or workspace.varies_by_node(settings):
             space.choice = features.make_choice(growth, settings, threads)
             if workspace.varies_by_node(settings):
@@ -222,15 +224,18 @@ class Grower:
 
         Given the rows' `values`, by feature, add its slopes instead.
         """
-        routing, offset = self._space.routing, 0
-        if values is not None:
-            routing.values = values
-        routing.margin, routing.leaf = margin, _NO_LEAVES if leaf is None else leaf
-        for columns in binned.columns():
-            routing.columns, routing.offset = columns, offset
-            team.run(
-                margins.route.address(int(values is not None)),
-                routing,
-                -(-columns.rows // margins.ROUTE_BLOCK),
+        space, use = self._space, (id(margin), leaf is None, values is None)
+        if use not in space.routings:
+            space.routings[use] = margins.Routing(
+                growth=space.growth,
+                record=self._record,
+                margin=margin,
+                leaf=_NO_LEAVES if leaf is None else leaf,
+                values=_NO_VALUES if values is None else values,
             )
+        routing, task, offset = space.routings[use], margins.route.address(int(not use[2])), 0
+        for columns in binned.columns():
+            if vars(routing).get("columns") is not columns:
+                routing.columns, routing.offset = columns, offset
+            team.run(task, routing, -(-columns.rows // margins.ROUTE_BLOCK))
             offset += columns.rows

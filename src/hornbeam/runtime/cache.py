@@ -17,7 +17,7 @@ import platformdirs
 from hornbeam.runtime.target import FINGERPRINT
 
 _ROOT = Path(__file__).parents[2]
-_IMPORT = re.compile(rb"^from (hornbeam[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
+_IMPORT = re.compile(rb"\nfrom (hornbeam[\w.]*) import (\([^)]*\)|.*)")
 _DIGEST_BYTES = hashlib.sha256().digest_size
 
 
@@ -26,24 +26,27 @@ def folder() -> Path:
 
 
 @functools.cache
-def _digest_and_imports(path: Path) -> tuple[bytes, list[Path]]:
-    source = path.read_bytes()
-    candidates = []
-    for module, names in _IMPORT.findall(source):
-        base = _ROOT.joinpath(*module.decode().split("."))
-        if base.is_dir():
-            candidates.append(base / "__init__.py")
-            candidates += [base / f"{name}.py" for name in re.findall(r"\w+", names.decode())]
-        else:
-            candidates.append(base.with_suffix(".py"))
-    return hashlib.sha256(source).digest(), [path for path in candidates if path.is_file()]
+def _source_of(module: bytes) -> Path | None:
+    base = _ROOT.joinpath(*module.decode().split("."))
+    return next(filter(Path.is_file, (base.with_suffix(".py"), base / "__init__.py")), None)
 
 
+@functools.cache
+def _digest_and_imports(path: Path) -> tuple[bytes, set[Path]]:
+    source, imported = path.read_bytes(), set()
+    for module, names in _IMPORT.findall(b"\n" + source):
+        imported.add(found := _source_of(module))
+        if found and found.name == "__init__.py":
+            imported |= {_source_of(module + b"." + name) for name in re.findall(rb"\w+", names)}
+    return hashlib.sha256(source).digest(), set(filter(None, imported))
+
+
+@functools.cache
 def source_digest(path: Path) -> bytes:
     """A hash of a source file and of all that it takes by top-level `from hornbeam... import`."""
     seen, waiting = {path}, [path]
     while waiting:
-        imported = set(_digest_and_imports(waiting.pop())[1]) - seen
+        imported = _digest_and_imports(waiting.pop())[1] - seen
         seen |= imported
         waiting += imported
     return b"".join(sorted(_digest_and_imports(file)[0] for file in seen))

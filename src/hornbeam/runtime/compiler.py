@@ -6,11 +6,13 @@ private, goes through LLVM. That cuts compile time several times over.
 """
 
 import contextlib
+import functools
 import pickle
 from collections.abc import Callable
 from typing import Any
 
 import numba
+from llvmlite import binding, ir
 from numba.core import codegen, compiler, errors, serialize, types
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
@@ -52,6 +54,14 @@ class _EntryLibrary(_Library):
         passes, builder = self._codegen._module_pass_manager()
         passes.run(self._final_module, builder)
 
+    def _get_module_for_linking(self) -> Any:
+        """Only the names: nothing links to an entry, and reading its IR would double a load."""
+        module, names = self._final_module, ir.Module()
+        for symbol in (*module.functions, *module.global_variables):
+            if not symbol.is_declaration and symbol.name:
+                ir.GlobalVariable(names, ir.IntType(8), symbol.name).initializer = ir.IntType(8)(0)
+        return binding.parse_assembly(str(names))
+
 
 def _callers_first(libraries: list[Any]) -> list[Any]:
     order: dict[Any, None] = {}
@@ -77,10 +87,7 @@ class _HelperCompiler(compiler.Compiler):
         return super().define_pipelines()
 
 
-class _NotFromPython(numba.core.registry.CPUDispatcher):
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        raise TypeError(f"{self.py_func.__name__} is a helper: call it from a kernel or a task")
-
+class _Dispatcher(numba.core.registry.CPUDispatcher):
     def get_call_template(self, args: Any, keywords: Any) -> Any:
         """Compile once for all constants, not once for each, unless it needs their values."""
         if not self.targetoptions["forceinline"]:
@@ -89,16 +96,30 @@ class _NotFromPython(numba.core.registry.CPUDispatcher):
         return super().get_call_template(args, keywords)
 
 
-def compile_helper(function: Callable[..., Any], inline: bool) -> Any:
-    options = {
-        "nopython": True,
-        "error_model": "numpy",
-        "forceinline": inline,
-        "no_cpython_wrapper": True,
-        "no_cfunc_wrapper": True,
-        "_nrt": False,
-    }
-    return _NotFromPython(function, targetoptions=options, pipeline_class=_HelperCompiler)
+class Helper:
+    """Numba meets it only when a caller is compiled, so a warm start pays nothing for it."""
+
+    def __init__(self, function: Callable[..., Any], inline: bool) -> None:
+        self._function, self._inline = function, inline
+
+    def __call__(self, *args: Any) -> Any:
+        raise TypeError(f"{self._function.__name__} is a helper: call it from a kernel or a task")
+
+    @functools.cached_property
+    def _dispatcher(self) -> _Dispatcher:
+        options = {
+            "nopython": True,
+            "error_model": "numpy",
+            "forceinline": self._inline,
+            "no_cpython_wrapper": True,
+            "no_cfunc_wrapper": True,
+            "_nrt": False,
+        }
+        return _Dispatcher(self._function, targetoptions=options, pipeline_class=_HelperCompiler)
+
+    @property
+    def _numba_type_(self) -> Any:
+        return self._dispatcher._numba_type_
 
 
 def compile_entry(

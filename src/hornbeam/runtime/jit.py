@@ -120,5 +120,5 @@ def helper(*, inline: bool) -> Callable[[Function], Function]: ...
 def helper(function: Any = None, *, inline: bool = False) -> Any:
     """`inline=True` forces inlining, for a hot helper that several callers give constants."""
     if function is None:
-        return functools.partial(compiler.compile_helper, inline=inline)
-    return compiler.compile_helper(function, inline)
+        return functools.partial(compiler.Helper, inline=inline)
+    return compiler.Helper(function, inline)

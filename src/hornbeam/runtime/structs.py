@@ -13,6 +13,7 @@ others as constant for the length of a call.
 """
 
 import typing
+from collections.abc import Callable
 from typing import Annotated, Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -34,6 +35,42 @@ class _Field(NamedTuple):
     word: int
     kind: Any
     assignable: bool
+    store: Callable[["Struct", int, Any, Any], None]
+
+
+def _store_integer(struct: "Struct", word: int, kind: Any, value: Any) -> None:
+    struct._words[word] = int(value)
+
+
+def _store_float(struct: "Struct", word: int, kind: Any, value: Any) -> None:
+    struct._words.cast("B").cast("d")[word] = value
+
+
+def _store_struct(struct: "Struct", word: int, kind: Any, value: Any) -> None:
+    struct._words[word] = value._address
+
+
+def _store_span(struct: "Struct", word: int, kind: Any, value: Any) -> None:
+    check_array(value, kind)
+    words = struct._words
+    words[word] = data_address(value)
+    for length in value.shape:
+        word += 1
+        words[word] = length
+
+
+def _store_structs(struct: "Struct", word: int, kind: Any, value: Any) -> None:
+    addresses = np.array([member._address for member in value], np.int64)
+    vars(struct)[f"_addresses_{word}"] = addresses
+    _store_span(struct, word, kind, addresses)
+
+
+def _storer(kind: Any) -> Any:
+    if isinstance(kind, SpanType):
+        return _store_structs if isinstance(kind.element, StructType) else _store_span
+    if isinstance(kind, StructType):
+        return _store_struct
+    return _store_float if kind is types.float64 else _store_integer
 
 
 def _live_word(word: int) -> property:
@@ -43,13 +80,16 @@ def _live_word(word: int) -> property:
 class Struct:
     _fields: ClassVar[dict[str, _Field]] = {}
     _word_count: ClassVar[int] = 0
+    _words: Any
+    _address: int
 
     def __init_subclass__(cls) -> None:
         cls._fields = dict(cls._fields)
         for name, hint in typing.get_type_hints(cls, include_extras=True).items():
             if name.startswith("_") or name in cls._fields:
                 continue
-            field = _Field(cls._word_count, numba_type(hint), hint == Counter)
+            kind = numba_type(hint)
+            field = _Field(cls._word_count, kind, hint == Counter, _storer(kind))
             cls._fields[name] = field
             cls._word_count += 1 + (field.kind.ndim if isinstance(field.kind, SpanType) else 0)
             if field.assignable:
@@ -57,12 +97,13 @@ class Struct:
 
     def __init__(self, **values: Any) -> None:
         memory = np.zeros(self._word_count + 1, np.int64)
-        self._words = memory.data
-        self._address = data_address(memory)
+        # The dictionary keeps arrays and structs alive.
+        vars(self).update(values, _words=memory.data, _address=data_address(memory))
         for name, value in values.items():
             if name not in self._fields:
                 raise TypeError(f"{type(self).__name__} has no field {name}")
-            setattr(self, name, value)
+            word, kind, _, store = self._fields[name]
+            store(self, word, kind, value)
 
     @property
     def address(self) -> int:
@@ -74,27 +115,10 @@ class Struct:
     if not typing.TYPE_CHECKING:  # so that a misspelt field stays a type error
 
         def __setattr__(self, name, value):
-            self.__dict__[name] = value  # keeps arrays and structs alive
+            self.__dict__[name] = value
             if name in self._fields:
-                self._store(name, value)
-
-    def _store(self, name: str, value: Any) -> None:
-        word, kind, _ = self._fields[name]
-        words = self._words
-        if type(kind) is SpanType:  # isinstance is slow on Numba's types
-            if type(kind.element) is StructType:
-                value = np.array([member.address for member in value], np.int64)
-                self.__dict__[f"_{name}_addresses"] = value
-            check_array(value, kind)
-            words[word] = data_address(value)
-            for axis, length in enumerate(value.shape):
-                words[word + 1 + axis] = length
-        elif type(kind) is StructType:
-            words[word] = value.address
-        elif kind is types.float64:
-            words.cast("B").cast("d")[word] = value
-        else:
-            words[word] = int(value)
+                word, kind, _, store = self._fields[name]
+                store(self, word, kind, value)
 
 
 class StructType(types.Type):
@@ -132,7 +156,7 @@ class _TypeFields(templates.AttributeTemplate):
 
 @imputils.lower_getattr_generic(StructType)
 def _get_field(context: Any, builder: Any, struct: StructType, words: Any, name: str) -> Any:
-    word, kind, assignable = struct.declared._fields[name]
+    word, kind, assignable, _ = struct.declared._fields[name]
 
     def read(offset: int, of: Any) -> Any:
         address = builder.gep(words, [WORD(word + offset)], inbounds=True)
@@ -151,7 +175,7 @@ def _get_field(context: Any, builder: Any, struct: StructType, words: Any, name:
 
 @imputils.lower_setattr_generic(StructType)
 def _set_field(context: Any, builder: Any, signature: Any, args: Any, name: str) -> None:
-    word, kind, assignable = signature.args[0].declared._fields[name]
+    word, kind, assignable, _ = signature.args[0].declared._fields[name]
     if not assignable:
         raise TypeError(f"compiled code may assign only to a Counter, which {name} is not")
     value = context.cast(builder, args[1], signature.args[1], kind)

@@ -183,7 +183,8 @@ def run_at(team: Team, task: Address, state: int, count: int) -> None:
         for thread in range(size):
             first = (count * thread + size - 1) // size
             stop = (count * (thread + 1) + size - 1) // size
-            atomic_swap(team.seats[thread], _SHARE, first << 32 | stop)
+            if first < stop:  # the last job left every share empty
+                atomic_swap(team.seats[thread], _SHARE, first << 32 | stop)
         _announce(team)
         _take_items(team, 0)
         spins = 0
