@@ -320,6 +320,14 @@ def test_a_wide_file_reads_as_its_columns_do(read, gap):
     assert alone[0] == [1.5, None, -2]
 
 
+def test_a_wide_file_is_watched_for_codes_and_blank_rows(tmp_path):
+    rows = [[f"x{at}" for at in range(300)], *[[7] * 300] * 250, [""] * 300, [""] * 299 + ["007"]]
+    with open_data(str(write(tmp_path / "a", as_csv(rows))), FileOptions()) as source:
+        read = read_table(source, parse_arguments(["train", "a", "--target", "x0"]), None)
+    assert plain(read.readings[299].finish(read.values[299]))[-2:] == ["7", "007"]
+    assert plain(read.values[1]) == [7] * 250 + [None]
+
+
 def test_workbooks(read):
     book = as_xlsx(
         {"One": [["a", "b"], [1.23456789012e-11, "007"]], "Two": [["c", "d"], [1.0, 2.0]]}

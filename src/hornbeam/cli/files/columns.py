@@ -32,7 +32,7 @@ def read_batches(
     numeric = {reading.column for reading in readings if reading.is_plain}
     numeric -= {reading.column for reading in readings if not reading.is_plain} | set(carried)
     selection, done, blank_rows = Selection(readings, carried), 0, 0
-    for batch in source.select(selection, numeric):
+    for batch in source.select(selection.query, numeric):
         arrays = dict(zip(batch.schema.names, batch.columns, strict=True))
         values = [
             _complete(source, reading, *column, done)

@@ -29,7 +29,7 @@ from hornbeam.cli.files.spellings import (
 from hornbeam.external.database import literal
 
 NO_INTEGER = int(np.iinfo(np.int64).min)  # which is also NaT
-_LISTED_TEXTS = 100
+_LISTED_TEXTS, _FEW_TEXTS = 100, 5
 _LAX_SIGNS = ["_", "+-"]  # DuckDB takes 12_3 for 123, and +-1 for -1
 NUMBERS_PER_STRAY = 10  # with this many distinct numbers for each word, the words are strays
 
@@ -194,6 +194,8 @@ class CategoryReading(Reading):
         common = collections.Counter(sample).most_common(_LISTED_TEXTS)
         is_worth_listing = 2 * sum(count for _, count in common) > len(sample)
         self._listed = [text for text, _ in common] if is_worth_listing else []
+        if len(common) <= _FEW_TEXTS:
+            self._listed.sort()  # so that columns of the same few texts are read alike
         self._places = {text: place for place, text in enumerate(self._listed)}
         self._numbers: list[str] = []
         self._words = 0  # not counted unless it watches for numbers

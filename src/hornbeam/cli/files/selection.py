@@ -11,41 +11,55 @@ from hornbeam.cli.files.readings import Reading
 from hornbeam.cli.files.source import TEXT
 
 _LOOKS_LIKE_A_CODE = r"(^|,) *(0\d+|-?\d{16,}) *(,|$)"
-# DuckDB's time to plan a query grows faster than the number of expressions in it. So this many
-# columns that are read alike go as one list.
+# DuckDB's time to plan a query grows faster than the number of times that it names a column. So
+# this many columns that are read alike are named once, as a list.
 _WORTH_A_LIST = 200
 
 
 class Selection:
-    """Called with the columns' SQL types, it gives the expressions for `Source.select`."""
-
     def __init__(self, readings: Sequence[Reading], carried: Sequence[int]) -> None:
         self._readings, self._carried = readings, carried
         self._groups: list[list[int]] = []  # of readings, each with one expression
 
-    def __call__(self, types: Sequence[str]) -> list[str]:
+    def query(self, scan: str, types: Sequence[str]) -> str:
+        """For `Source.select`."""
+        self._groups = self._grouped(types)
+        selected = [f"c{column}::VARCHAR AS carried{column}" for column in {*self._carried}]
+        lists, watched, named = {}, [], set(self._carried)
+        for number, group in enumerate(self._groups):
+            reading, columns = self._readings[group[0]], [self._readings[at].column for at in group]
+            kind, name = types[reading.column], f"c{reading.column}"
+            if len(group) > 1:
+                name = f"list{number}"
+                lists[name] = columns
+                values = f"[{_value(reading, 'cell', kind)} FOR cell IN {name}]"
+                texts, text = f"{name}::VARCHAR[]", f"array_to_string({name}, ',')"
+            else:
+                named.add(reading.column)
+                values, texts, text = _value(reading, name, kind), f"{name}::VARCHAR", name
+            selected.append(f"{values} AS values{number}")
+            selected += [f"{texts} AS texts{number}"] * reading.needs_care(kind)
+            watched += [text] * reading.watches_for_codes
+        if watched:
+            row = f"concat_ws(',', {', '.join(watched)})"  # a match per cell is five times slower
+            selected.append(f"regexp_matches({row}, '{_LOOKS_LIKE_A_CODE}') AS doubtful")
+        listed = {column for columns in lists.values() for column in columns}
+        apart = [at for at in range(len(types)) if at < 2 or at in named or at not in listed]
+        empty = [*_all_empty(apart, types), *(f"list_count({name}) = 0" for name in lists)]
+        if lists:
+            inner = [f"[{_names(columns)}] AS {name}" for name, columns in lists.items()]
+            scan = f"(SELECT {_names(apart)}, {', '.join(inner)} FROM {scan})"
+        return f"SELECT {', '.join(selected)}, {' AND '.join(empty)} AS blank FROM {scan}"
+
+    def _grouped(self, types: Sequence[str]) -> list[list[int]]:
         alike = collections.defaultdict(list)
         for at, reading in enumerate(self._readings):
             kind = types[reading.column]
-            alike[kind, _value(reading, "cell", kind), reading.needs_care(kind)].append(at)
-        self._groups, selected = [], []
-        for (kind, value, needs_care), members in alike.items():
-            groups = [members] if len(members) >= _WORTH_A_LIST else [[at] for at in members]
-            for group in groups:
-                names = ", ".join(f"c{self._readings[at].column}" for at in group)
-                if len(group) > 1:
-                    values, texts = f"[{value} FOR cell IN [{names}]]", f"[{names}]::VARCHAR[]"
-                else:
-                    values = _value(self._readings[group[0]], names, kind)
-                    texts = f"{names}::VARCHAR"
-                selected.append(f"{values} AS values{len(self._groups)}")
-                selected += [f"{texts} AS texts{len(self._groups)}"] * needs_care
-                self._groups.append(group)
-        selected += [f"c{column}::VARCHAR AS carried{column}" for column in {*self._carried}]
-        if watched := [f"c{each.column}" for each in self._readings if each.watches_for_codes]:
-            row = f"concat_ws(',', {', '.join(watched)})"  # a match per cell is five times slower
-            selected.append(f"regexp_matches({row}, '{_LOOKS_LIKE_A_CODE}') AS doubtful")
-        return [*selected, f"{_is_blank(types)} AS blank"]
+            alike[kind, _value(reading, "cell", kind), reading.watches_for_codes].append(at)
+        long = [group for group in alike.values() if len(group) >= _WORTH_A_LIST]
+        return long + [
+            [at] for group in alike.values() if len(group) < _WORTH_A_LIST for at in group
+        ]
 
     def columns(self, arrays: dict[str, Any]) -> list[tuple[NDArray[Any], Any]]:
         """Of one batch, for each reading: what its quick part read, and the cells as Arrow text
@@ -73,13 +87,16 @@ def _value(reading: Reading, name: str, kind: str) -> str:
     return f"coalesce({reading.quick(name, kind)}, {reading.gap_in_sql})"
 
 
-def _is_blank(types: Sequence[str]) -> str:
+def _names(columns: Sequence[int]) -> str:
+    return ", ".join(f"c{column}" for column in columns)
+
+
+def _all_empty(columns: Sequence[int], types: Sequence[str]) -> list[str]:
     """One test for each type, not for each column."""
-    empty, by_type = [], collections.defaultdict(list)
-    for at, kind in enumerate(types):
-        if kind == TEXT and at < 2:
-            empty.append(f"coalesce(trim(c{at}), '') = ''")
+    tests, by_type = [], collections.defaultdict(list)
+    for at in columns:
+        if types[at] == TEXT and at < 2:
+            tests.append(f"coalesce(trim(c{at}), '') = ''")
         else:
-            by_type[kind].append(f"c{at}")
-    empty += [f"coalesce({', '.join(names)}) IS NULL" for names in by_type.values()]
-    return " AND ".join(empty)
+            by_type[types[at]].append(at)
+    return tests + [f"coalesce({_names(some)}) IS NULL" for some in by_type.values()]

@@ -17,8 +17,8 @@ TEXT = "VARCHAR"
 MAX_COLUMNS = 100_000
 _SAMPLE_ROWS, _SAMPLE_CELLS, _FEWEST_SAMPLE_ROWS = 4000, 60_000, 100
 
-# Given each column's SQL type, the expressions to select. Column i is called c{i}.
-Select = Callable[[Sequence[str]], Sequence[str]]
+# Made from a FROM clause and each of its columns' SQL type. Column i is called c{i}.
+MakeQuery = Callable[[str, Sequence[str]], str]
 
 
 class Source(abc.ABC):
@@ -39,13 +39,11 @@ class Source(abc.ABC):
     def _attempts(self, numeric: Collection[int]) -> Iterator[tuple[str, Sequence[str]]]:
         """Ways to scan the file, quickest first: each a FROM clause, and its columns' types."""
 
-    def select(
-        self, selection: Select, numeric: Collection[int] = (), ending: str = ""
-    ) -> Iterator[Any]:
+    def select(self, make_query: MakeQuery, numeric: Collection[int] = ()) -> Iterator[Any]:
         """Arrow batches. `numeric` lists text columns that probably hold only plain numbers."""
         done, fault = 0, None
         for scan, types in self._attempts(numeric):
-            query = f"SELECT {', '.join(selection(types))} FROM {scan} {ending}"
+            query = make_query(scan, types)
             try:
                 for batch in record_batches(self.database, query + f" OFFSET {done}" * (done > 0)):
                     done += batch.num_rows
@@ -59,7 +57,8 @@ class Source(abc.ABC):
     def values(self, expressions: Sequence[str], ending: str = "") -> list[list[Any]]:
         """A small result, as a list per expression."""
         columns: list[list[Any]] = [[] for _ in expressions]
-        for batch in self.select(lambda _: expressions, ending=ending):
+        listed = ", ".join(expressions)
+        for batch in self.select(lambda scan, _: f"SELECT {listed} FROM {scan} {ending}"):
             for column, array in zip(columns, batch.columns, strict=True):
                 column += array.to_pylist()
         return columns
