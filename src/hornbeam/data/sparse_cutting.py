@@ -57,7 +57,7 @@ def sparse_cuts(
     if len(sample) < len(rows) and stored.max() >= limit:
         passes.insert(0, (sample, count_entries(table, sample) * (stored >= limit)))
     for some, counts in passes:
-        state.total_weight = weights[some].sum() if len(weights) else len(some)
+        state.total_weight = int(weights[some].sum()) if len(weights) else len(some)
         visit_groups(table, some, counts * state.is_open, team, cut_group)
     kept = state.edges[codes < np.repeat(state.count, room)]
     return Cuts(starts_of(state.count + 1), kept, categories >= 0)
