@@ -103,9 +103,10 @@ def test_text_files_open_by_name(tmp_path):
     (tmp_path / "c.gz").write_bytes(gzip.compress(b"1 1:2 3:1\n"))
     from_one = xgb.DMatrix(f"{tmp_path}/c.gz?format=libsvm&indexing_mode=1")
     assert_array_equal(from_one.table.to_numpy(), [[2, 0, 1]])
-    (tmp_path / "d.csv").write_text("1,12_3\n")
-    with pytest.raises(xgb.DataError, match="12_3"):
-        xgb.DMatrix(tmp_path / "d.csv")
+    for cell in ("12_3", "#N/A"):
+        (tmp_path / "d.csv").write_text(f"# a comment\n1,2\n{cell},3\n")
+        with pytest.raises(xgb.DataError, match=cell):
+            xgb.DMatrix(tmp_path / "d.csv")
     with pytest.raises(xgb.DataError, match="no data file"):
         xgb.DMatrix(tmp_path / "c.csv")
 

@@ -15,8 +15,8 @@ from hornbeam.cli.recipe import choose_recipe
 from hornbeam.cli.roles import TableRead
 from hornbeam.cli.summary import as_json, show_data, show_result
 from hornbeam.cli.terminal import INTERRUPTED, show_json, show_notes
-from hornbeam.cli.training_data import TrainingData, prepare_table, read_sparse
-from hornbeam.data.libsvm import LibsvmFile
+from hornbeam.cli.training_data import TrainingData, prepare_sparse, prepare_table
+from hornbeam.data.libsvm import SparseRows
 from hornbeam.errors import ModelError
 from hornbeam.external.cache import Cache
 from hornbeam.model import Model
@@ -32,13 +32,12 @@ class Request(NamedTuple):
     started: float
 
 
-def train_and_save(read: TableRead | LibsvmFile, request: Request) -> int:
+def train_and_save(file: DataFile, read: TableRead | SparseRows, request: Request) -> int:
     arguments, out = request.arguments, request.out
-    file: DataFile
-    if isinstance(read, LibsvmFile):
-        file, data, cache = read, read_sparse(read, arguments), None
+    if isinstance(read, SparseRows):
+        data, cache = prepare_sparse(read, arguments), None
     else:
-        file, data, cache = read.source, prepare_table(read), read.cache
+        data, cache = prepare_table(read), read.cache
     problem = pose(data, request.task, request.parameters)
     is_shown = not arguments.json and parse(request.parameters).verbosity > 0
     if is_shown:

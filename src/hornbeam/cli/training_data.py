@@ -15,10 +15,10 @@ from hornbeam.cli.files.spellings import DURATION, ISO, fold, marked_numbers
 from hornbeam.cli.labels import Labels, Rows, gaps_of, take
 from hornbeam.cli.on_disk import encoded_in_place, side_by_side
 from hornbeam.cli.record import Record
-from hornbeam.cli.roles import FEATURE, ROLES, TableRead, refuse_column_options
+from hornbeam.cli.roles import FEATURE, ROLES, TableRead
 from hornbeam.cli.terminal import counted
 from hornbeam.data.ingest import Coded, infer
-from hornbeam.data.libsvm import LibsvmFile
+from hornbeam.data.libsvm import SparseRows
 from hornbeam.data.limits import MAX_CATEGORIES
 from hornbeam.data.schema import Schema
 from hornbeam.data.table import Table
@@ -47,9 +47,8 @@ class TrainingData:
     columns: Sequence[ColumnSummary] = ()
 
 
-def read_sparse(file: LibsvmFile, arguments: argparse.Namespace) -> TrainingData:
-    refuse_column_options(file, arguments)
-    matrix, label, query = file.read()
+def prepare_sparse(rows: SparseRows, arguments: argparse.Namespace) -> TrainingData:
+    matrix, label, query = rows
     markers = marked_numbers(arguments.missing)
     if len(markers) != len(arguments.missing) or len(markers) > 1:
         raise UsageError("for a LIBSVM file --missing takes one number")

@@ -1,5 +1,6 @@
 """The files that a DMatrix opens by name: LIBSVM, plain numeric CSV, and its own binary file."""
 
+import importlib
 import json
 import os
 import urllib.parse
@@ -43,13 +44,14 @@ def read_text(path: Path, options: dict[str, str]) -> tuple[Any, dict[str, Any]]
         raise DataError(f"{path} cannot be read as {options['format']}: {error}") from None
 
 
-def _read_libsvm(path: Path, options: dict[str, str]) -> tuple[Any, dict[str, Any]]:
-    import bz2
-    import gzip
+def _open(path: Path, mode: str, **options: Any) -> Any:
+    packed = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma"}.get(path.suffix, "builtins")
+    return importlib.import_module(packed).open(path, mode, **options)
 
-    openers: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open}
+
+def _read_libsvm(path: Path, options: dict[str, str]) -> tuple[Any, dict[str, Any]]:
     from_zero = int(options.get("indexing_mode", 0)) <= 0
-    file = LibsvmFile(path, "the file", from_zero, openers.get(path.suffix, open))
+    file = LibsvmFile(path, "the file", from_zero, _open)
     features, label, qid = file.read()
     return features, {"label": label, "qid": qid}
 
@@ -61,14 +63,15 @@ def _read_number(cell: str) -> float:
 
 
 def _read_csv(path: Path, options: dict[str, str]) -> tuple[Any, dict[str, Any]]:
-    values = np.loadtxt(
-        path,
-        delimiter=options.get("delimiter", ","),
-        converters=_read_number,
-        encoding="utf-8-sig",
-        quotechar='"',
-        ndmin=2,
-    )
+    with _open(path, "rt", encoding="utf-8-sig") as file:
+        values = np.loadtxt(
+            (line for line in file if not line.startswith("# ")),
+            comments=None,  # or a row that starts with #N/A would be dropped
+            delimiter=options.get("delimiter", ","),
+            converters=_read_number,
+            quotechar='"',
+            ndmin=2,
+        )
     columns = {name: int(options.get(f"{name}_column", -1)) for name in ("label", "weight")}
     columns = {name: column for name, column in columns.items() if column >= 0}
     fields = {name: values[:, column] for name, column in columns.items()}

@@ -8,7 +8,7 @@ from typing import Any
 from hornbeam.cli.arguments import UsageError, file_options, given_parameters, task_of
 from hornbeam.cli.files.opening import STANDARD_INPUT, open_data
 from hornbeam.cli.outputs import check_destination
-from hornbeam.cli.roles import read_table
+from hornbeam.cli.roles import read_table, refuse_column_options
 from hornbeam.data.libsvm import LibsvmFile
 from hornbeam.params import parse
 
@@ -23,12 +23,14 @@ def run(arguments: argparse.Namespace) -> int:
         raise UsageError("--cache and --memory-budget go with --external-memory")
     expected = [*arguments.target, *arguments.id, *arguments.drop]
     with open_data(arguments.file, file_options(arguments), expected, threads) as file:
-        if arguments.external_memory and isinstance(file, LibsvmFile):
-            raise UsageError("--external-memory takes a table, such as CSV or Parquet, not LIBSVM")
-        read = file if isinstance(file, LibsvmFile) else read_table(file, arguments, task)
-        from hornbeam.cli.training import Request, train_and_save
+        if isinstance(file, LibsvmFile):
+            refuse_column_options(file, arguments)
+            if arguments.external_memory:
+                raise UsageError("--external-memory takes a table, such as CSV, not LIBSVM")
+        read = file.read() if isinstance(file, LibsvmFile) else read_table(file, arguments, task)
+    from hornbeam.cli.training import Request, train_and_save
 
-        return train_and_save(read, Request(arguments, given, task, out, started))
+    return train_and_save(file, read, Request(arguments, given, task, out, started))
 
 
 def _stated_task(arguments: argparse.Namespace, given: dict[str, Any]) -> str | None:
