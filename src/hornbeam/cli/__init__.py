@@ -48,7 +48,7 @@ def program() -> NoReturn:
     """`main` as a whole process."""
     # Nearly every object lives to the end. Looking for garbage among them took 0.2 s, and freeing
     # them one by one at exit a twentieth of a short run.
-    gc.set_threshold(100_000)
+    gc.set_threshold(300_000)  # more than the imports make
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(TERMINATED))  # removes temporary files
     status = main()
     for stream in (sys.stdout, sys.stderr):
