@@ -51,6 +51,7 @@ class Layout(Struct):
     default_bin: I64  # a bin that is not added up, but found as the node's total less the rest
     raw_cells: int
     tile_cells: int  # the most that a tile has in a finished histogram
+    place_of_group: I32  # sparse pages only: for each CELL_GROUP cells, counted within the tile
     # Dense pages only, per tile:
     record_bytes: I64
     byte_slots: I64
@@ -235,6 +236,7 @@ def _sparse_layout(columns: Columns, entries_per_row: int | None) -> Layout:
     tiles = max(1, min(cell_start[-1] // _SPARSE_TILE_CELLS, max(2, entries_per_row // 4)))
     tile_start = np.unique(np.searchsorted(cell_start, np.linspace(0, cell_start[-1], tiles + 1)))
     first_cells = cell_start[tile_start]
+    in_tile = np.arange(len(feature)) - np.repeat(tile_start[:-1], np.diff(tile_start))
     tile_cells = np.diff(first_cells).max(initial=0)
     return Layout(
         tile_start=tile_start,
@@ -242,6 +244,7 @@ def _sparse_layout(columns: Columns, entries_per_row: int | None) -> Layout:
         cell_start=cell_start,
         raw_start=cell_start[:-1] - np.repeat(first_cells[:-1], np.diff(tile_start)),
         slot=np.zeros(len(feature), np.int64),
+        place_of_group=np.repeat(in_tile.astype(np.int32), np.diff(cell_start) // CELL_GROUP),
         default_bin=columns.absent_bin[feature].astype(np.int64),
         raw_cells=tile_cells,
         tile_cells=tile_cells,

@@ -5,14 +5,17 @@ A task's item is `tile * lane groups + group`. `width` is how many lanes one add
 
 import numpy as np
 
-from hornbeam.data.page import RECORD_BYTES, SLOT_CELLS
+from hornbeam.data.page import CELL_GROUP, RECORD_BYTES, SLOT_CELLS
 from hornbeam.grow.state import Growth
 from hornbeam.runtime import simd
 from hornbeam.runtime.jit import helper, task
-from hornbeam.runtime.spans import I32, I64, U8, clear, view_as
+from hornbeam.runtime.spans import I32, I64, U8, clear, scratch, view_as
 from hornbeam.runtime.vectors import Vector
 
 LOOK_AHEAD = 64  # rows; the buffers of rows have this much slack
+_STRIP = 1024
+_STRIP_ROOM = _STRIP + 16
+_ENTRIES_PER_PLACE = 4  # with fewer than this, it pays to find the features that have any
 
 
 @helper(inline=True)
@@ -94,16 +97,40 @@ def add_dense_rows(growth: Growth, item: int, thread: int, width: int) -> None:
         clear(raw[: layout.bundles[tile] * SLOT_CELLS * width])
 
 
+@helper(inline=True)
+def _add_entries(raw: I64, packed: I64, cells: I32, rows: I32, width: int) -> None:
+    for i in range(len(cells)):
+        _add(raw, cells[i], simd.load(packed, rows[i] * width, width), width)
+
+
 @task
 def add_sparse_rows(growth: Growth, item: int, thread: int, width: int) -> None:
-    page, raw = growth.shard.page, growth.desks[thread].raw
+    """Entries are first copied to a strip by vectors: a loop for each row is mispredicted."""
+    page, layout, desk = growth.shard.page, growth.layout, growth.desks[thread]
     tile, packed, rows = _work(growth, item, thread)
-    row_start, row_cells = page.row_start[tile], page.row_cells
-    for i in range(len(rows) - LOOK_AHEAD):
-        row = rows[i]
-        simd.prefetch(row_start, rows[i + LOOK_AHEAD])
-        simd.prefetch(packed, rows[i + LOOK_AHEAD] * width)
-        simd.prefetch(row_cells, row_start[rows[i + LOOK_AHEAD // 2]])
-        value = simd.load(packed, row * width, width)
-        for entry in range(row_start[row], row_start[row + 1]):
-            _add(raw, row_cells[entry], value, width)
+    row_start, row_cells, count = page.row_start[tile], page.row_cells, len(rows) - LOOK_AHEAD
+    place_of_group = layout.place_of_group[
+        layout.cell_start[layout.tile_start[tile]] // CELL_GROUP :
+    ]
+    is_few = count * page.updates_per_row < _ENTRIES_PER_PLACE * len(layout.feature)
+    finds_touched = is_few and not growth.is_symmetric
+    if finds_touched:
+        clear(desk.touched)
+    cells, owners = scratch(_STRIP_ROOM, np.int32), scratch(_STRIP_ROOM, np.int32)
+    i, entry = 0, row_start[rows[0]] if count else 0
+    while i < count:
+        filled = 0
+        while i < count and filled < _STRIP:
+            simd.prefetch(row_start, rows[i + LOOK_AHEAD])
+            simd.prefetch(packed, rows[i + LOOK_AHEAD] * width)
+            simd.prefetch(row_cells, row_start[rows[i + LOOK_AHEAD // 2]])
+            row, left = rows[i], row_start[rows[i] + 1] - entry
+            simd.store(cells, filled, simd.load_part(row_cells, entry, 16))
+            simd.store(owners, filled, simd.splat(np.int32(row), 16))
+            filled, entry = filled + min(left, 16), entry + 16
+            if left <= 16:
+                i += 1
+                entry = row_start[rows[i]]
+        _add_entries(desk.raw, packed, cells[:filled], owners, width)
+        for k in range(filled if finds_touched else 0):
+            desk.touched[place_of_group[cells[k] // CELL_GROUP]] = 1

@@ -12,7 +12,7 @@ from hornbeam.grow.gain import real_sums
 from hornbeam.grow.state import NONE, Desk, Growth
 from hornbeam.runtime import simd
 from hornbeam.runtime.jit import helper, task
-from hornbeam.runtime.spans import I64, Bools, I64x2, clear, view_as
+from hornbeam.runtime.spans import I32, I64, Bools, I64x2, clear, view_as
 from hornbeam.runtime.system import atomic_add
 from hornbeam.runtime.team import acquire, call, release, run
 from hornbeam.runtime.vectors import Vector
@@ -28,6 +28,12 @@ def cells_of(growth: Growth, desk: Desk, histogram: int, tile: int) -> tuple[I64
     if histogram == NONE:
         return desk.cells, growth.layout.cell_start[growth.layout.tile_start[tile]]
     return growth.pool[histogram], 0
+
+
+@helper
+def held_of(growth: Growth, desk: Desk, histogram: int, tile: int) -> I32:
+    first, stop = growth.layout.tile_start[tile], growth.layout.tile_start[tile + 1]
+    return desk.held[: stop - first] if histogram == NONE else growth.held[histogram][first:stop]
 
 
 @helper
@@ -128,8 +134,9 @@ def _plan_pieces(growth: Growth) -> None:
             pieces = 1 if growth.nodes.histogram[node] == NONE else pieces
         plan.build_pieces[build] = pieces
         if pieces > 1:
-            clear(plan.groups_begun[build])
             clear(plan.pieces_in[build])
+        if pieces > 1 and not growth.is_spread:
+            clear(growth.held[growth.nodes.histogram[node]])
         for piece in range(pieces):
             plan.piece_build[plan.pieces] = build
             plan.piece_start[plan.pieces] = start + rows * piece // pieces
@@ -167,6 +174,8 @@ def build_at_desk(growth: Growth, desk: int, thread: int) -> None:
 @helper
 def _slots_in_use(growth: Growth, tile: int, built: Bools) -> int:
     layout, slots = growth.layout, 0
+    if growth.shard.page.columns.is_sparse:
+        return 1
     for place in range(layout.tile_start[tile], layout.tile_start[tile + 1]):
         slots |= built[layout.feature[place]] << layout.slot[place]
     return slots
@@ -215,40 +224,44 @@ def _fold_feature(raw: I64, width: int, lanes: I64x2, first: int, adds: bool) ->
 
 
 @helper
-def _fold(
-    growth: Growth, desk: Desk, tile: int, group: int, first: int, stop: int, adds: bool
-) -> None:
-    """Move a lane group of some places from the raw cells to the desk's histogram."""
+def _fold(growth: Growth, desk: Desk, tile: int, group: int, low: int, high: int) -> None:
+    """Move a lane group of a run of a tile's features from the raw cells to the histogram."""
     layout, width, built = growth.layout, growth.lanes_at_a_time, features_built(growth, desk.node)
     cells, origin = cells_of(growth, desk, desk.histogram, tile)
     lanes = cells[group * width : min(len(cells), (group + 1) * width)]
-    for place in range(first, stop):
-        start, end = layout.cell_start[place], layout.cell_start[place + 1]
-        raw = desk.raw[layout.raw_start[place] * width :][: (end - start) * width]
-        if built[layout.feature[place]]:
-            _fold_feature(raw, width, lanes, start - origin, adds)
-        elif desk.slots >> layout.slot[place] & 1:
-            clear(raw)
+    held = held_of(growth, desk, desk.histogram, tile)
+    for at in range(low, high, 16):
+        waiting = simd.mask_bits(simd.load_part(desk.touched[:high], at, 16) > 0)
+        while waiting:
+            index, waiting = at + simd.trailing_zeros(waiting), waiting & (waiting - 1)
+            place = layout.tile_start[tile] + index
+            start, end = layout.cell_start[place], layout.cell_start[place + 1]
+            raw = desk.raw[layout.raw_start[place] * width :][: (end - start) * width]
+            if built[layout.feature[place]]:
+                _fold_feature(raw, width, lanes, start - origin, held[index] > group)
+                held[index] = max(held[index], group + 1)
+            elif desk.slots >> layout.slot[place] & 1:
+                clear(raw)
 
 
 @helper
 def _hand_in(growth: Growth, desk: Desk, piece: int, tile: int, group: int) -> None:
     """Fold a piece in, stripe by stripe. Pieces start at different stripes, so few have to wait."""
-    plan, first = growth.plan, growth.layout.tile_start[tile]
-    build, places = plan.piece_build[piece], growth.layout.tile_start[tile + 1] - first
-    is_shared = plan.build_pieces[build] > 1
-    stripes = min(STRIPES, plan.build_pieces[build] // 4 + 1)
+    plan, build = growth.plan, growth.plan.piece_build[piece]
+    places = growth.layout.tile_start[tile + 1] - growth.layout.tile_start[tile]
+    is_shared, stripes = (
+        plan.build_pieces[build] > 1,
+        min(STRIPES, plan.build_pieces[build] // 4 + 1),
+    )
     for turn in range(stripes):
-        stripe, adds = (piece + turn) % stripes, growth.is_spread
-        lock = tile * STRIPES + stripe
+        stripe = (piece + turn) % stripes
         if is_shared:
-            acquire(plan.locks[build], lock)
-            adds |= plan.groups_begun[build, lock] > group
-            plan.groups_begun[build, lock] = max(plan.groups_begun[build, lock], group + 1)
-        low, high = places * stripe // stripes, places * (stripe + 1) // stripes
-        _fold(growth, desk, tile, group, first + low, first + high, adds)
+            acquire(plan.locks[build], tile * STRIPES + stripe)
+        _fold(
+            growth, desk, tile, group, places * stripe // stripes, places * (stripe + 1) // stripes
+        )
         if is_shared:
-            release(plan.locks[build], lock)
+            release(plan.locks[build], tile * STRIPES + stripe)
 
 
 @task
@@ -262,6 +275,11 @@ def build(growth: Growth, item: int, thread: int) -> None:
     desk.slots = _slots_in_use(growth, tile, features_built(growth, node))
     if desk.slots == 0:
         return
+    held = held_of(growth, desk, desk.histogram, tile)
+    if pieces == 1 and not growth.is_spread:
+        clear(held)
+    for index in range(len(held)):
+        desk.touched[index] = 1
     for group in range(groups):
         call(growth.accumulate, growth, tile * groups + group, thread)
         _hand_in(growth, desk, piece, tile, group)

@@ -153,7 +153,7 @@ def choose_scale(growth: Growth) -> int:
         rule.units[output, 0], rule.units[output, 1] = g_unit, h_unit
         growth.fine_scales[output, 0], growth.fine_scales[output, 1] = 1 / g_fine, 1 / h_fine
         rounding += h_unit / (2 * rule.outputs)
-    growth.skips_rare = rule.outputs == 1 and not (growth.is_symmetric or growth.peaks[0, 2])
+    growth.skips_rare = growth.may_skip_rare and not growth.peaks[0, 2]
     least = rule.min_child_weight * (1 - 2.0**-28) - rounding
     rule.least_hessian[0] = max(least, rounding if rule.outputs == 1 else 2.0**-1000)
     return GROWN if needs_wide == rule.is_wide else OTHER_PRECISION

@@ -5,12 +5,12 @@ import numpy as np
 from hornbeam.data.page import NO_DEFAULT
 from hornbeam.grow.bounds import bound_sets, bound_thresholds
 from hornbeam.grow.gain import best_candidate, decode, gain_to_beat, hessian_lane
-from hornbeam.grow.histogram import cells_of, features_built
+from hornbeam.grow.histogram import cells_of, held_of
 from hornbeam.grow.state import NONE, Desk, Growth
 from hornbeam.runtime import simd
 from hornbeam.runtime.hashing import uniform
 from hornbeam.runtime.jit import helper, task
-from hornbeam.runtime.spans import F64, I64, I64x2, copy_into
+from hornbeam.runtime.spans import I32, I64, I64x2, copy_into
 from hornbeam.runtime.structs import Address
 from hornbeam.runtime.team import acquire, call, release
 
@@ -186,88 +186,110 @@ def _scanner(growth: Growth, feature: int) -> Address:
 
 
 @helper
-def _is_too_rare(growth: Growth, cells: I64x2, default: int, first: int, stop: int) -> bool:
-    """Whether the rows outside the default bin are too light to be a leaf."""
-    rule, lane = growth.rule, hessian_lane(growth.rule, 0)
-    before = cells[lane, default - 1] if default > first else 0
-    outside = cells[lane, stop - 1] - cells[lane, default] + before
-    return decode(rule, 0, outside, outside)[1] < rule.least_hessian[0]
+def _list_held(held: I32, also_held: I32, first_place: int, places: I32) -> I32:
+    count = 0
+    for at in range(0, len(held), 16):
+        chosen = (simd.load_part(held, at, 16) > 0) & (simd.load_part(also_held, at, 16) > 0)
+        numbers = simd.lane_numbers(np.int32, 16) + (first_place + at)
+        simd.store(places, count, simd.compress(numbers, chosen))
+        count += simd.count_ones(simd.mask_bits(chosen))
+    return places[:count]
 
 
 @helper
-def _bound(growth: Growth, desk: Desk, node: int, tile: int, place: int) -> float:
-    """Complete a feature's cells, if they are wanted, and bound its score."""
-    layout, nodes, rule = growth.layout, growth.nodes, growth.rule
-    cells, origin = cells_of(growth, desk, nodes.histogram[node], tile)
-    first, stop = layout.cell_start[place] - origin, layout.cell_start[place + 1] - origin
-    feature, default = layout.feature[place], first + layout.default_bin[place]
-    if not (
-        growth.is_symmetric or (nodes.wanted[node] and growth.allowed[nodes.choice[node], feature])
-    ):
-        return -np.inf
-    if layout.default_bin[place] != NO_DEFAULT:
-        if growth.skips_rare and _is_too_rare(growth, cells, default, first, stop):
-            return -np.inf
-        add_rest(cells, nodes.sums[node], default, stop)
-    if growth.is_symmetric:
-        return -np.inf
+def _drop_rare(
+    growth: Growth, cells: I64x2, origin: int, held: I32, first_place: int, places: I32
+) -> I32:
+    """Let go of features whose rows outside the default bin are too light to be a leaf."""
+    layout, rule, count = growth.layout, growth.rule, 0
+    running = cells[hessian_lane(rule, 0)]
+    for i in range(len(places)):
+        place = places[count] = places[i]
+        first, stop = layout.cell_start[place] - origin, layout.cell_start[place + 1] - origin
+        default = first + max(0, layout.default_bin[place])
+        before = running[max(first, default - 1)] * (default > first)
+        outside = running[stop - 1] - running[default] + before
+        is_heavy = decode(rule, 0, outside, outside)[1] >= rule.least_hessian[0]
+        is_kept = is_heavy | (layout.default_bin[place] == NO_DEFAULT)
+        held[place - first_place] *= is_kept
+        count += is_kept
+    return places[:count]
+
+
+@helper
+def _bound(
+    growth: Growth, desk: Desk, node: int, feature: int, cells: I64x2, first: int, stop: int
+) -> float:
     if not _scanner(growth, feature):
         return score_bound(growth, desk, node, cells, first, stop)
     has_bound = growth.cuts.categorical[feature] and growth.cat_smooth[feature] == 0
-    if has_bound and not (rule.is_entropy or growth.draws_again):
-        return bound_sets(rule, cells, first, stop)
+    if has_bound and not (growth.rule.is_entropy or growth.draws_again):
+        return bound_sets(growth.rule, cells, first, stop)
     return np.inf
 
 
 @helper
-def _judge(growth: Growth, thread: int, node: int, tile: int, bounds: F64, top: int) -> None:
-    """Scan the feature with the highest bound, and then any other that might still beat it."""
+def _search_in_full(
+    growth: Growth, thread: int, node: int, place: int, cells: I64x2, origin: int
+) -> None:
     layout, desk, cuts = growth.layout, growth.desks[thread], growth.cuts
-    cells, origin = cells_of(growth, desk, growth.nodes.histogram[node], tile)
-    for turn in range(-1, len(bounds)):
-        index = top if turn < 0 else turn
-        if turn == top or not could_win(growth, node, bounds[index]):
-            continue
-        place = layout.tile_start[tile] + index
-        feature = layout.feature[place]
+    first, stop = layout.cell_start[place] - origin, layout.cell_start[place + 1] - origin
+    feature = layout.feature[place]
+    if _scanner(growth, feature):
+        desk.node, desk.histogram, desk.first = node, growth.nodes.histogram[node], first
+        call(_scanner(growth, feature), growth, feature, thread)
+        return
+    gain, bin_, is_left = best_threshold(growth, desk, node, feature, cells, first, stop, False)
+    if growth.is_centred and bin_:
+        bin_ = _middle_of_gap(cells, first, first + bin_, stop) - first
+    above = cuts.start[feature] + bin_ + 1
+    threshold = cuts.values[above] if above < cuts.start[feature + 1] else np.nan
+    offer_threshold(growth, desk, node, feature, gain, bin_, threshold, is_left)
+
+
+@helper
+def _scan(growth: Growth, thread: int, node: int, tile: int) -> None:
+    """Bound every feature. Search the most promising, and then any that might still beat it."""
+    layout, nodes, desk = growth.layout, growth.nodes, growth.desks[thread]
+    cells, origin = cells_of(growth, desk, nodes.histogram[node], tile)
+    held, first_place = held_of(growth, desk, nodes.histogram[node], tile), layout.tile_start[tile]
+    places = _list_held(held, held, first_place, desk.places)
+    if growth.skips_rare:
+        places = _drop_rare(growth, cells, origin, held, first_place, places)
+    allowed, totals = growth.allowed[nodes.choice[node]], nodes.sums[node]
+    top, highest, count = 0, -np.inf, 0
+    for i in range(len(places)):
+        place = places[count] = places[i]
         first, stop = layout.cell_start[place] - origin, layout.cell_start[place + 1] - origin
-        scanner = _scanner(growth, feature)
-        if scanner:
-            desk.node, desk.histogram, desk.first = node, growth.nodes.histogram[node], first
-            call(scanner, growth, feature, thread)
-            continue
-        gain, bin_, is_left = best_threshold(growth, desk, node, feature, cells, first, stop, False)
-        if growth.is_centred and bin_:
-            bin_ = _middle_of_gap(cells, first, first + bin_, stop) - first
-        above = cuts.start[feature] + bin_ + 1
-        threshold = cuts.values[above] if above < cuts.start[feature + 1] else np.nan
-        offer_threshold(growth, desk, node, feature, gain, bin_, threshold, is_left)
+        if layout.default_bin[place] != NO_DEFAULT:
+            add_rest(cells, totals, first + layout.default_bin[place], stop)
+        if allowed[layout.feature[place]] and not growth.is_symmetric:
+            bound = desk.bounds[count] = _bound(
+                growth, desk, node, layout.feature[place], cells, first, stop
+            )
+            if highest < bound < np.inf:
+                top, highest = count, bound
+            count += 1
+    for turn in range(count):
+        i = top if turn == 0 else turn - (turn <= top)
+        if could_win(growth, node, desk.bounds[i]):
+            _search_in_full(growth, thread, node, places[i], cells, origin)
 
 
 @task
 def finish(growth: Growth, item: int, thread: int) -> None:
-    """Complete one tile of a build, find its sibling's by subtraction, and scan both."""
+    """For one tile of a build: find its sibling's by subtraction, and scan both."""
     plan, nodes, layout, desk = growth.plan, growth.nodes, growth.layout, growth.desks[thread]
     tile, build = item // plan.builds, item % plan.builds
     node, sibling = plan.build_node[build], plan.build_sibling[build]
-    cells, origin = cells_of(growth, desk, nodes.histogram[node], tile)
-    built, first_place = features_built(growth, node), layout.tile_start[tile]
-    places = layout.tile_start[tile + 1] - first_place
-    for index in range(places):
-        place = first_place + index
-        desk.bounds[0, index] = desk.bounds[1, index] = -np.inf
-        if not built[layout.feature[place]]:
-            continue
-        if sibling != NONE:
-            first, stop = layout.cell_start[place], layout.cell_start[place + 1]
-            _subtract(growth.pool[nodes.histogram[sibling]], first, stop, cells, origin)
-        for which in range(1 + (sibling != NONE)):
-            desk.bounds[which, index] = _bound(
-                growth, desk, sibling if which else node, tile, place
-            )
+    if sibling != NONE:
+        cells, origin = cells_of(growth, desk, nodes.histogram[node], tile)
+        held, larger = held_of(growth, desk, nodes.histogram[node], tile), nodes.histogram[sibling]
+        also_held = held_of(growth, desk, larger, tile)
+        places = _list_held(held, also_held, layout.tile_start[tile], desk.places)
+        for i in range(len(places)):
+            first, stop = layout.cell_start[places[i]], layout.cell_start[places[i] + 1]
+            _subtract(growth.pool[larger], first, stop, cells, origin)
     for which in range(1 + (sibling != NONE)):
-        bounds, top, highest = desk.bounds[which][:places], 0, -np.inf
-        for index in range(places):
-            if highest < bounds[index] < np.inf:
-                top, highest = index, bounds[index]
-        _judge(growth, thread, sibling if which else node, tile, bounds, top)
+        if nodes.wanted[sibling if which else node]:
+            _scan(growth, thread, sibling if which else node, tile)

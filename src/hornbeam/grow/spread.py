@@ -7,7 +7,7 @@ in turn, and its integer sums are then combined over the workers, so all make th
 import numpy as np
 
 from hornbeam.data.blocks import Blocks
-from hornbeam.grow.histogram import plan_builds
+from hornbeam.grow.histogram import features_built, plan_builds
 from hornbeam.grow.state import EXPAND, FIND_PEAKS, QUANTIZE, WEIGH, Growth, Shard
 from hornbeam.runtime.collective import Collective
 from hornbeam.runtime.jit import kernel
@@ -59,7 +59,12 @@ def _combine(growth: Growth, collective: Collective, step: int) -> None:
 def _ready_histograms(growth: Growth) -> None:
     plan_builds(growth)
     for build in range(growth.plan.builds):
-        clear(growth.pool[growth.nodes.histogram[growth.plan.build_node[build]]])
+        histogram = growth.nodes.histogram[growth.plan.build_node[build]]
+        clear(growth.pool[histogram])
+        built = features_built(growth, growth.plan.build_node[build])
+        for place in range(growth.held.shape[1]):
+            feature = growth.layout.feature[place]
+            growth.held[histogram, place] = len(growth.shard.packed) * built[feature]
 
 
 @kernel

@@ -92,7 +92,10 @@ class Desk(Struct):
 
     raw: I64  # (raw cells * lanes at a time); zero between uses
     cells: I64x2  # a tile of a histogram that is not kept
-    bounds: F64x2  # (2, places): a quick upper bound on each feature's score, for two nodes
+    held: I32  # as `Growth.held`, for those cells
+    touched: I32  # per place of a tile: 1 if its raw cells may be in use
+    places: I32  # a list of some of a tile's
+    bounds: F64  # and an upper bound on the score of each
     nothing: I64  # (lanes,) zeros
     sums: I64x2  # (2, lanes)
     table: U8  # by bin; zero between uses
@@ -138,7 +141,6 @@ class Plan(Struct):
     build_pieces: I64
     pieces_in: I64x2  # (builds, tiles)
     locks: I64x2  # (builds, tiles * stripes)
-    groups_begun: I64x2  # by lock: the lane groups that already hold a piece
     piece_build: I64
     piece_start: I64
     piece_stop: I64
@@ -177,6 +179,7 @@ class Growth(Struct):
 
     is_symmetric: bool  # a level is searched as a whole, so every node needs its histogram kept
     split_noise: float
+    may_skip_rare: bool
     is_centred: bool
     draws_again: bool
     is_second_look: Counter  # the batch is being searched again, with all of the tree's features
@@ -192,6 +195,9 @@ class Growth(Struct):
     is_full: Counter  # the nodes ran out
 
     pool: I64x3  # (histograms, lanes, cells)
+    # (histograms, places): how many lane groups of a feature's cells are valid. None are where a
+    # node has too few rows outside the default bin, so wide sparse data costs only what it holds.
+    held: I32x2
     free: I64
     free_count: Counter
     reserve: int  # histograms that only the current batch may use

@@ -89,11 +89,15 @@ def _make_nodes(capacity: int, rule: Rule, category_room: int) -> Nodes:
 
 def _make_desk(page: Page, rule: Rule, most_categories: int) -> Desk:
     layout, width = page.layout, lanes_at_a_time(rule.lanes)
+    places = int(np.diff(layout.tile_start).max(initial=0)) + 16
     # Small arrays are padded, so that two threads' never share a cache line.
     return Desk(
         raw=aligned(layout.raw_cells * width, np.int64),
         cells=aligned((rule.lanes, layout.tile_cells), np.int64),
-        bounds=aligned((2, int(np.diff(layout.tile_start).max(initial=0)) + 8), np.float64),
+        held=aligned(places, np.int32),
+        touched=aligned(places, np.int32),
+        places=aligned(places, np.int32),
+        bounds=aligned(places, np.float64),
         nothing=_integers(rule.lanes),
         sums=aligned((18, rule.lanes), np.int64)[:2],
         table=aligned(most_categories + 128, np.uint8),
@@ -114,7 +118,6 @@ def _make_plan(batch: int, tiles: int, rows: int, threads: int) -> Plan:
         next_item=_integers(1),
         pieces_in=_integers(2 * batch, tiles),
         locks=_integers(2 * batch, tiles * histogram.STRIPES),
-        groups_begun=_integers(2 * batch, tiles * histogram.STRIPES),
     )
 
 
@@ -211,6 +214,7 @@ def make_growth(settings: Settings, shape: Shape, is_wide: bool, capacity: int) 
         row_count=_integers(1),
         fine_scales=np.ones((outputs, 2)),
         is_symmetric=settings.is_symmetric,
+        may_skip_rare=page.columns.is_sparse and outputs == 1 and not settings.is_symmetric,
         split_noise=params.split_noise,
         is_centred=settings.criterion.is_centred,
         draws_again=settings.criterion.draws_again and params.colsample_bynode < 1,
@@ -219,6 +223,7 @@ def make_growth(settings: Settings, shape: Shape, is_wide: bool, capacity: int) 
         max_batch=batch,
         queue=_integers(capacity),
         pool=aligned((histograms, rule.lanes, cells), np.int64),
+        held=np.zeros((histograms, len(layout.cell_start) - 1), np.int32),
         free=_integers(histograms),
         reserve=2 * batch * (is_spread and not settings.is_symmetric),
         rows_per_histogram=cells / max(1.0, updates_per_row * (8 if page.columns.is_sparse else 1)),
