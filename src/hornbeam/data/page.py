@@ -166,7 +166,7 @@ def _dense_layout(tiles: list[list[_Slot]], bins: I64) -> Layout:
 
 def _record_size(used: I64) -> I64:
     """Padded where little is lost, so that few records straddle a cache line."""
-    return np.where(used > 24, RECORD_BYTES, (used + 3) // 4 * 4)
+    return np.where(used > 24, RECORD_BYTES, (used + 1) // 2 * 2)
 
 
 def _dense_page(columns: Columns, bundles: Sequence[Bundle], team: Team) -> Page:
