@@ -6,11 +6,19 @@ wrong. A ratio above 1 means that Hornbeam's loss is higher.
 
 from typing import Any
 
-import fit
 import harness
 import numpy as np
+from matrix_cases import Case, held_out_loss, load
+from matrix_libraries import Hornbeam, XGBoost
 
-REAL = {"adult": 2, "flights": 0, "california_housing": 0, "protein_kdd04": 2, "covertype_50k": 7}
+SQUARED = "reg:squarederror"
+REAL = {
+    "adult": Case("adult"),
+    "flights": Case("flights", objective=SQUARED),
+    "california_housing": Case("california_housing", objective=SQUARED),
+    "protein_kdd04": Case("protein_kdd04"),
+    "covertype_50k": Case("covertype_50k", objective="multi:softprob", params={"num_class": 7}),
+}
 TRAPS = {
     "outlier": 200_000,
     "uneven-weights": 200_000,
@@ -19,41 +27,37 @@ TRAPS = {
 }
 
 
+def predictions(case: Case, X: Any, y: Any, X_test: Any, weight: Any = None) -> list[np.ndarray]:
+    both = [kind(case.objective, case.params, 0, "estimator") for kind in (Hornbeam, XGBoost)]
+    return [one.predict(one.fit(X, y, case.rounds, weight, None, None), X_test) for one in both]
+
+
 def real_losses(name: str, folder: Any, seed: int) -> list[float]:
-    X, X_test, y, y_test = fit.split(*harness.real(folder, name, REAL[name], seed))
-    models = [fit.estimator(library, REAL[name], {}) for library in ("hornbeam", "xgboost")]
-    predicted = [fit.predictions(model.fit(X, y), X_test, REAL[name]) for model in models]
-    return [fit.loss(y_test, values, REAL[name]) for values in predicted]
+    X, X_test, y, y_test = load(REAL[name], folder, seed)
+    return [
+        held_out_loss(REAL[name], y_test, each) for each in predictions(REAL[name], X, y, X_test)
+    ]
 
 
 def trap_losses(name: str, seed: int) -> list[float]:
-    rows, classes = TRAPS[name], 0 if name == "outlier" else 2
+    rows, case, weight = TRAPS[name], Case(), None
     X, signal = harness.generated(rows + 500_000, 10, seed)
-    y, weight, params = harness.labels(signal, classes, seed), None, {}
+    y = harness.labels(signal, 0 if name == "outlier" else 2, seed)
     if name == "outlier":
-        y[0], params = 1e12, {"n_estimators": 200, "learning_rate": 0.3}
+        y[0], case = 1e12, Case(objective=SQUARED, params={"learning_rate": 0.3}, rounds=200)
     elif name == "uneven-weights":
         weight = 10 ** np.random.default_rng(seed).uniform(-6, 6, rows)
     elif name == "rare-positives":
         noisy = harness.labels(3 * signal, 0, seed)
         y = (noisy > np.quantile(noisy, 0.999)).astype(np.float32)
-    losses = []
-    for library in ("hornbeam", "xgboost"):
-        model = fit.estimator(library, classes, params).fit(
-            X[:rows], y[:rows], sample_weight=weight
-        )
-        predicted = fit.predictions(model, X[rows:], classes)
-        if name == "outlier":  # the few test rows that share its leaf would swamp a mean
-            losses.append(np.median(abs(predicted - y[rows:])))
-        else:
-            losses.append(fit.loss(y[rows:], predicted, classes))
-    return losses
+    both = predictions(case, X[:rows], y[:rows], X[rows:], weight)
+    if name == "outlier":  # the few test rows that share its leaf would swamp a mean
+        return [np.median(abs(each - y[rows:])) for each in both]
+    return [held_out_loss(case, y[rows:], each) for each in both]
 
 
 def main() -> None:
-    parser = harness.arguments(__doc__, [*REAL, *TRAPS])
-    parser.set_defaults(repeats=5)
-    options, rows = parser.parse_args(), []
+    options, rows = harness.arguments(__doc__, [*REAL, *TRAPS], repeats=5).parse_args(), []
     for name in options.workloads:
         seeds = range(1 if name == "20M" else options.repeats)
         runs = np.array(

@@ -13,9 +13,6 @@ import tempfile
 import time
 from typing import Any
 
-cache = tempfile.TemporaryDirectory()  # traced kernels must not reach the real cache
-os.environ["HORNBEAM_CACHE_DIR"] = cache.name
-
 import harness
 import numpy as np
 from matrix import training_job
@@ -28,6 +25,9 @@ from hornbeam.runtime import jit, team
 from hornbeam.runtime.spans import WORD, span_at
 from hornbeam.runtime.system import address_of, try_task
 from hornbeam.runtime.vectors import call_llvm
+
+cache = tempfile.TemporaryDirectory()  # traced kernels must not reach the real cache
+os.environ["HORNBEAM_CACHE_DIR"] = cache.name
 
 BARRIER_SECONDS = 2e-6  # allowed for each job
 JOB, ITEM, LOCK, CALL = range(4)
@@ -164,4 +164,6 @@ def measure(name: str, options: Any) -> dict[str, Any]:
 if __name__ == "__main__":
     given = harness.arguments(__doc__, ["100,000 x 28", "1M x 5", "1M x 28", "50,000 x 500"])
     chosen = given.parse_args()
-    harness.show("One thread, and the most speed-up", [measure(n, chosen) for n in chosen.workloads])
+    harness.show(
+        "One thread, and the most speed-up", [measure(n, chosen) for n in chosen.workloads]
+    )

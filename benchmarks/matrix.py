@@ -21,9 +21,8 @@ from typing import Any
 import harness
 import numpy as np
 import pandas as pd
-from matrix_cases import CASES, FORMS, GENERATORS, GROUPS, QUERY_ROWS, Case, load
+from matrix_cases import CASES, FORMS, GENERATORS, GROUPS, QUERY_ROWS, Case, held_out_loss, load
 from matrix_libraries import LIBRARIES, Lacks, Library
-from sklearn import metrics
 
 OURS = "Hornbeam"
 WITHIN_REACH = 1.3  # of the fastest peer's time
@@ -35,19 +34,6 @@ subprocess.run([sys.executable, *sys.argv[1:]], capture_output=True)
 print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024)
 """
 _shared: dict[str, Any] = {}  # reaches each turn's process by the fork, with no copy
-
-
-def test_loss(case: Case, y: np.ndarray, predicted: np.ndarray) -> float:
-    predicted = np.asarray(predicted, np.float64)
-    if case.objective == "rank:ndcg":
-        return 1 - metrics.ndcg_score(y.reshape(-1, QUERY_ROWS), predicted.reshape(-1, QUERY_ROWS))
-    if case.classes:
-        return metrics.log_loss(y, predicted, labels=range(case.classes))
-    if case.objective == "count:poisson":
-        return metrics.mean_poisson_deviance(y, predicted)
-    if case.objective == "reg:squarederror":
-        return metrics.root_mean_squared_error(y, predicted)
-    return metrics.mean_pinball_loss(y, predicted, alpha=case.params.get("quantile_alpha", 0.5))
 
 
 def python(*words: Any) -> str:
@@ -118,7 +104,9 @@ def turn(case: Case, name: str, folder: Path) -> dict[str, float]:
     if case.job == "command":
         added, model = float(train(case.rounds, "-c", PEAK_OF_COMMAND)), library.load(folder)
         X_test = pd.DataFrame(X_test).add_prefix("x") if name == OURS else X_test
-    loss = model if case.job == "cv" else test_loss(case, y_test, library.predict(model, X_test))
+    loss = (
+        model if case.job == "cv" else held_out_loss(case, y_test, library.predict(model, X_test))
+    )
     return {"seconds": seconds, "loss": loss, "MB": added}
 
 

@@ -10,6 +10,7 @@ import harness
 import numpy as np
 import pandas as pd
 from scipy import sparse
+from sklearn import metrics
 from sklearn.datasets import load_svmlight_file
 
 QUERY_ROWS = 40
@@ -106,7 +107,7 @@ FORMS: dict[str, Callable[[Any], Any]] = {
 }
 
 
-def load(case: Case, folder: Path | None) -> tuple[Any, Any, np.ndarray, np.ndarray]:
+def load(case: Case, folder: Path | None, seed: int = 0) -> tuple[Any, Any, np.ndarray, np.ndarray]:
     """Features for training and for testing, then labels for each."""
     if case.data in GENERATORS:
         held_out = max(min(case.rows // 4, 100_000), 4_000, case.batch)
@@ -115,19 +116,32 @@ def load(case: Case, folder: Path | None) -> tuple[Any, Any, np.ndarray, np.ndar
         if case.objective == "count:poisson":
             y = np.random.default_rng(5).poisson(np.exp(signal.clip(-3, 3) / 2)).astype(np.float32)
     else:
-        X, y = _real(case, folder)
+        X, y = _real(case, folder, seed)
         rows = len(y) * 4 // 5
     indexed = X.iloc if isinstance(X, pd.DataFrame) else X
     return indexed[:rows], indexed[rows:], y[:rows], y[rows:]
 
 
-def _real(case: Case, folder: Any) -> tuple[Any, np.ndarray]:
+def _real(case: Case, folder: Any, seed: int) -> tuple[Any, np.ndarray]:
     if case.data != "reuters_moneyfx":
-        return harness.real(folder, case.data, case.classes)
+        return harness.real(folder, case.data, case.classes, seed)
     with gzip.open(folder / f"{case.data}.svm.gz") as file:
         X, y = load_svmlight_file(file)
-    order = np.random.default_rng(0).permutation(len(y))
+    order = np.random.default_rng(seed).permutation(len(y))
     return X[order], (y[order] > 0).astype(np.float32)
+
+
+def held_out_loss(case: Case, y: np.ndarray, predicted: np.ndarray) -> float:
+    predicted = np.asarray(predicted, np.float64)
+    if case.objective == "rank:ndcg":
+        return 1 - metrics.ndcg_score(y.reshape(-1, QUERY_ROWS), predicted.reshape(-1, QUERY_ROWS))
+    if case.classes:
+        return metrics.log_loss(y, predicted, labels=range(case.classes))
+    if case.objective == "count:poisson":
+        return metrics.mean_poisson_deviance(y, predicted)
+    if case.objective == "reg:squarederror":
+        return metrics.root_mean_squared_error(y, predicted)
+    return metrics.mean_pinball_loss(y, predicted, alpha=case.params.get("quantile_alpha", 0.5))
 
 
 def _with(**params: Any) -> Case:
@@ -147,12 +161,14 @@ GROUPS = {
         "500 x 5,000": Case(rows=500, features=5_000, rounds=20),
         "2,000 x 100": Case(rows=2_000, features=100),
         "5,000 x 28": Case(rows=5_000),
+        "100 x 5": Case(rows=100, features=5),
         "10,000 x 5": Case(rows=10_000, features=5),
         "10,000 x 28": Case(rows=10_000),
         "10,000 x 5,000": Case(rows=10_000, features=5_000, rounds=10),
         "100,000 x 28": Case(),
         "100,000 x 28, depth 8": _with(max_depth=8),
         "50,000 x 500": Case(rows=50_000, features=500, rounds=50),
+        "300,000 x 1": Case(rows=300_000, features=1, rounds=40),
         "1M x 5": Case(rows=1_000_000, features=5, rounds=50),
         "1M x 28": Case(rows=1_000_000),
         "10M x 10": Case(rows=10_000_000, features=10, rounds=15, face="native"),
@@ -191,6 +207,9 @@ GROUPS = {
         "weights": Case(is_weighted=True),
         "dart": Case(params={"booster": "dart", "rate_drop": 0.1}, rounds=40),
         "sparse, 50,000 x 5,000": Case("words", 50_000, 5_000, rounds=40),
+        "sparse, 0.2 of columns": Case(
+            "words", 50_000, 5_000, params={"colsample_bytree": 0.2}, rounds=20
+        ),
         "evaluation set, AUC": Case(job="evaluate"),
         "cv, 5 folds": Case(rows=20_000, job="cv", face="native", rounds=50),
         "out of core, 2M x 28": Case(rows=2_000_000, job="disk", face="native", rounds=20),
@@ -202,6 +221,7 @@ GROUPS = {
         "Poisson": Case(objective="count:poisson", rounds=50),
         "ranking": Case(objective="rank:ndcg", face="native", rounds=50),
         "5 classes": _classes(5, rows=50_000, rounds=40),
+        "100 classes": _classes(100, rows=10_000, rounds=4),
         "10 classes, vector leaves": _classes(
             10, rows=30_000, rounds=30, params={"multi_strategy": "multi_output_tree"}
         ),
@@ -216,6 +236,7 @@ GROUPS = {
         "flights": Case("flights", objective=_SQUARED, rounds=40),
         "kddcup99": _classes(5, "kddcup99", rounds=15),
         "protein": Case("protein_kdd04", rounds=50),
+        "protein, exact": Case("protein_kdd04", params={"tree_method": "exact"}, rounds=20),
         "reuters": Case("reuters_moneyfx", rounds=50),
     },
     "serving": {

@@ -13,7 +13,6 @@ import time
 from pathlib import Path
 from typing import Any
 
-import fit
 import harness
 import numpy as np
 from scipy import sparse
@@ -23,11 +22,6 @@ import numpy as np, {library} as xgb
 X = np.random.default_rng(0).normal(size=(1000, 20))
 xgb.XGBClassifier().fit(X, X[:, 0] * X[:, 1] > 0).predict_proba(X)
 """
-
-
-def _megabytes(field: str) -> float:
-    lines = Path("/proc/self/status").read_text().splitlines()
-    return next(int(line.split()[1]) for line in lines if line.startswith(field)) / 1024
 
 
 def _data(rows: int, features: int, per_row: int, dense: bool) -> tuple[Any, np.ndarray]:
@@ -53,9 +47,9 @@ def one_fit(
     xgb.train(params, kind(X[:5000, :50], y[:5000]), 2)
     ctypes.CDLL(None).malloc_trim(0)  # or a fit could hide in memory that was freed before it
     Path("/proc/self/clear_refs").write_text("5")
-    before, start = _megabytes("VmRSS"), time.perf_counter()
+    before, start = harness.megabytes("VmRSS"), time.perf_counter()
     xgb.train(params, kind(X, y), rounds)
-    peak = _megabytes("VmHWM")
+    peak = harness.megabytes("VmHWM")
     return {"seconds": time.perf_counter() - start, "added MB": peak - before, "process MB": peak}
 
 
@@ -90,10 +84,13 @@ def start_up(options: Any) -> list[dict[str, Any]]:
 
 
 def busy(options: Any) -> list[dict[str, Any]]:
-    options.peers, options.trees = [], 100
     with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as spinner:
         try:
-            return [fit.measure(name, options) for name in ("5kx28", "100kx28")]
+            return [
+                in_new_process(library=library, rows=rows, features=28)
+                for rows in (5_000, 100_000)
+                for library in ("hornbeam", "xgboost")
+            ]
         finally:
             spinner.kill()
 

@@ -51,7 +51,9 @@ def test_threads_change_nothing(name):
     X, y = problem(name, 20_000, 40)
     X[:, 5] = np.random.default_rng(0).integers(0, 300, len(X))
     types = ["c" if feature == 5 else "q" for feature in range(40)]
-    one, *others = (fit(X, y, 3, None, types, nthread=n, **SETTINGS[name]) for n in (1, 2, 3, 8))
+    one, *others = (
+        fit(X, y, 3, None, types, nthread=n, **SETTINGS[name]) for n in (1, 2, 3, 8, 20)
+    )
     for other in others:
         assert_same_trees(one, other)
 

@@ -5,7 +5,7 @@ A task's item is `tile * lane groups + group`. `width` is how many lanes one add
 
 import numpy as np
 
-from hornbeam.data.page import CELL_GROUP, RECORD_BYTES, SLOT_CELLS
+from hornbeam.data.layout import CELL_GROUP, RECORD_BYTES, SLOT_CELLS
 from hornbeam.grow.state import Growth
 from hornbeam.runtime import simd
 from hornbeam.runtime.jit import helper, task

@@ -8,7 +8,8 @@ import numpy as np
 
 from hornbeam.data.blocks import Allocate, Blocks
 from hornbeam.data.columns import Columns
-from hornbeam.data.page import Layout, Page
+from hornbeam.data.layout import Layout
+from hornbeam.data.page import Page
 from hornbeam.errors import DataError
 from hornbeam.grow import (
     exact,

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hornbeam.data.page import NO_DEFAULT
+from hornbeam.data.layout import NO_DEFAULT
 from hornbeam.grow.bounds import bound_sets, bound_thresholds
 from hornbeam.grow.gain import best_candidate, decode, gain_to_beat, hessian_lane
 from hornbeam.grow.histogram import cells_of, held_of

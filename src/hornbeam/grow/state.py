@@ -7,7 +7,8 @@ within each feature: a cell is the left side of the split after its bin.
 """
 
 from hornbeam.data.cuts import Cuts
-from hornbeam.data.page import Layout, Page
+from hornbeam.data.layout import Layout
+from hornbeam.data.page import Page
 from hornbeam.runtime.spans import (
     F64,
     I32,

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hornbeam.data.blocks import Allocate, Blocks
-from hornbeam.data.page import CELL_GROUP, Page
+from hornbeam.data.layout import CELL_GROUP
+from hornbeam.data.page import Page
 from hornbeam.errors import ParameterError
 from hornbeam.grow import accumulate, frontier, histogram, leaves, loop, partition, quantize, scan
 from hornbeam.grow.categories import scan_categories

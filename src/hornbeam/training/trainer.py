@@ -1,6 +1,5 @@
 """The one trainer: each round turns gradients into trees, and adds those to the margins."""
 
-import dataclasses
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
@@ -9,11 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hornbeam.data.blocks import Blocks
-from hornbeam.data.cutting import EVERY_VALUE
 from hornbeam.errors import DataError, ParameterError
 from hornbeam.grow.grower import Grower, RowState, unpaged
 from hornbeam.grow.record import Record
-from hornbeam.grow.settings import Criterion, Weights, label_range, resolve
+from hornbeam.grow.settings import Criterion, Settings, Weights, label_range, resolve
 from hornbeam.model import Forest, Model
 from hornbeam.objectives import metrics_for, objective_for
 from hornbeam.objectives.base import LeafFit
@@ -23,12 +21,12 @@ from hornbeam.runtime.hashing import key_of
 from hornbeam.runtime.spans import F64, F64x2
 from hornbeam.runtime.team import Team, hire, thread_count
 from hornbeam.training import dropout
-from hornbeam.training.approx import Recutter, fine_bins
+from hornbeam.training.approx import Recutter
 from hornbeam.training.dataset import Dataset
 from hornbeam.training.derived.derivation import Derivation
-from hornbeam.training.linear import values_for_slopes
 from hornbeam.training.resolution import finer_than_float32
 from hornbeam.training.sampling import RowSampler, samples_rows
+from hornbeam.training.tracking import Tracking
 
 # Each thread adds to the cost of every barrier, so n threads need this many cells times n squared.
 _CELLS = 1024
@@ -41,16 +39,6 @@ class Score(NamedTuple):
     metric: str
     value: float
     maximize: bool
-
-
-@dataclasses.dataclass(eq=False)
-class _Tracked:
-    """A data set whose margins follow the model."""
-
-    data: Dataset
-    margin: F64x2
-    binned: Blocks = dataclasses.field(init=False)
-    values: F64x2 | None = None  # for linear leaves
 
 
 class Trainer:
@@ -125,27 +113,16 @@ class Trainer:
             )
         self._record, self._rounds_moved = Record(width, params.linear_leaves), 0
         self._is_mid_round = False
-        datasets = dict.fromkeys([self._data, *(dataset for _, dataset in self._evals)])
-        self._tracked = {
-            data: _Tracked(data, data.allocate((self.outputs, data.targets.rows), np.float64))
-            for data in datasets
-        }
+        self._tracking = Tracking(self._data, (data for _, data in self._evals), self.outputs)
+        self._training = self._tracking.training
         self._reset_margins(team)
-        self._training = self._tracked[self._data]
         self._gradient, self._hessian = self._data.allocate(
             (2, self.outputs, targets.rows), np.float32
         )
 
     def _reset_margins(self, team: Team) -> None:
-        forest = self._earlier
-        for data, tracked in self._tracked.items():
-            base = data.targets.base_margin
-            if base is not None and len(base) != self.outputs:
-                raise DataError(f"base_margin has {len(base)} columns for {self.outputs} outputs")
-            tracked.margin[:] = self._intercept[:, None] if base is None else base
-            if forest.trees:
-                data.add_forest(forest, tracked.margin, team)
-        self.rounds = forest.rounds
+        self._tracking.reset(self._intercept, self._earlier, team)
+        self.rounds = self._earlier.rounds
 
     def _mend(self) -> None:
         """After an interrupted round, start again from the whole ones: trust nothing else."""
@@ -163,78 +140,69 @@ class Trainer:
     def _configure(self, team: Team) -> None:
         """Everything that depends on the parameters, but for the learning rate."""
         params, objective, collective = self.params, self._objective, self._collective
-        targets, margin = self._data.targets, self._training.margin
+        targets, margin, threads = self._data.targets, self._training.margin, self._threads
         self._weight = (
             targets.weight if self._is_custom else objective.row_weights(targets, collective)
         )
-        settings = resolve(
-            self._derivation.params(params),
-            self.criterion,
-            self._data.schema,
-            self.outputs,
-            Weights.of(self._weight, targets.rows, collective),
-            0.0
-            if targets.label is None and self._is_custom
-            else label_range(targets.label, self._weight, objective, collective),
-            objective.default_max_delta_step,
-            1.0 if self._is_custom else objective.hessian_unit(targets, collective),
-        )
-        self._width = settings.outputs
-        widths = {
-            self._record.value.shape[1],
-            self._earlier.leaf_width if self._earlier.trees else 0,
-        }
-        if widths - {0, self._width}:
-            raise ParameterError("multi_strategy must stay as it was for the model's earlier trees")
-        blocks, derivatives = self._bin(team), (self._gradient, self._hessian)
-        state, threads = (
-            RowState(*derivatives, margin, self._weight, self._data.allocate),
-            self._threads,
-        )
+        settings = self._settings()
+        self._width, blocks = settings.outputs, self._blocks_to_grow_from(team)
+        state = RowState(self._gradient, self._hessian, margin, self._weight, self._data.allocate)
         self._grower = Grower(settings, blocks, state, self._record, threads, collective)
-        self._sampler = None
+        self._sampler, self._leaf_fit = None, None
         if samples_rows(params):
             self._sampler = RowSampler(params, state, self._width, blocks, threads, collective)
         if not self._is_custom:
-            self._find_gradients = objective.gradients(targets, margin, *derivatives, collective)
+            self._find_gradients = objective.gradients(
+                targets, margin, self._gradient, self._hessian, collective
+            )
             self._round_margin = margin
             if params.num_parallel_tree > 1:  # whose leaves must not see each other's steps
                 self._round_margin = self._data.allocate(margin.shape, np.float64)
             self._leaf_fit = objective.leaf_fit(
                 targets, self._round_margin, collective, settings.reg_lambda
             )
-        if params.linear_leaves != self._record.slopes.shape[1]:
-            raise ParameterError("linear_leaves cannot change in the middle of a fit")
-        for data, tracked in self._tracked.items() if params.linear_leaves else ():
-            tracked.values = values_for_slopes(data, None if self._is_custom else self._leaf_fit)
+        if params.linear_leaves and self._leaf_fit:
+            raise ParameterError(
+                "linear_leaves need a loss with curvature, which this objective lacks"
+            )
+        if params.linear_leaves:
+            self._tracking.keep_values()
         self._scorers = [
-            (name, metric, metric.scorer(data.targets, self._tracked[data].margin, collective))
+            (name, metric, metric.scorer(data.targets, self._tracking.margin(data), collective))
             for name, data in self._evals
             for metric in metrics_for(objective)
         ]
 
-    def _bin(self, team: Team) -> Blocks:
-        """Bin every data set, and return the blocks to grow from."""
-        method, max_bin = self.params.tree_method, self.params.max_bin
-        is_hist = method in ("auto", "hist")
-        if not is_hist and not all(data.is_whole for data in self._tracked):
-            raise ParameterError(
-                f"tree_method={method!r} needs all rows in memory on one machine: use 'hist'"
-            )
-        if method != "exact":
-            cuts = self._data.weighted_cuts(
-                max_bin if is_hist else fine_bins(max_bin), self._weight, team
-            )
-        for data, tracked in self._tracked.items():
-            if method == "exact":  # thresholds may fall anywhere, so no two values can share a bin
-                cuts = data.own_cuts(EVERY_VALUE, None, team)
-            tracked.binned = data.blocks(cuts, team, with_pages=is_hist and data is self._data)
+    def _settings(self) -> Settings:
+        objective, targets, collective = self._objective, self._data.targets, self._collective
+        has_no_labels = targets.label is None and self._is_custom
+        settings = resolve(
+            self._derivation.params(self.params),
+            self.criterion,
+            self._data.schema,
+            self.outputs,
+            Weights.of(self._weight, targets.rows, collective),
+            0.0
+            if has_no_labels
+            else label_range(targets.label, self._weight, objective, collective),
+            objective.default_max_delta_step,
+            1.0 if self._is_custom else objective.hessian_unit(targets, collective),
+        )
+        earlier_width = self._earlier.leaf_width if self._earlier.trees else settings.outputs
+        if {self._record.value.shape[1], earlier_width} != {settings.outputs}:
+            raise ParameterError("multi_strategy must stay as it was for the model's earlier trees")
+        if self.params.linear_leaves != self._record.slopes.shape[1]:
+            raise ParameterError("linear_leaves cannot change in the middle of a fit")
+        return settings
+
+    def _blocks_to_grow_from(self, team: Team) -> Blocks:
+        self._tracking.bin(self.params, self._weight, team)
         self._recutter = None
-        if is_hist:
+        if self.params.tree_method in ("auto", "hist"):
             return self._training.binned
         columns = next(self._training.binned.columns())
-        if method == "approx":
-            self._recutter = Recutter(columns, max_bin, team)
+        if self.params.tree_method == "approx":
+            self._recutter = Recutter(columns, self.params.max_bin, team)
         page = self._recutter.page if self._recutter else unpaged(columns)
         return Blocks([page.columns], [page])
 
@@ -258,7 +226,7 @@ class Trainer:
         self._is_mid_round = True
         with hire(self._threads) as team:
             drop = self._next_drop()
-            shares = self._take_out(drop, team) if drop else []
+            shares = self._tracking.take_out(drop, team) if drop else []
             weight, leaf_fit = self._weight, None
             if gradient is None or hessian is None:
                 if self._is_custom:
@@ -270,6 +238,7 @@ class Trainer:
             else:
                 self._gradient[:], self._hessian[:], weight = gradient.T, hessian.T, None
             rate = self.params.learning_rate / self.params.num_parallel_tree
+            rate *= drop.new_factor if drop else 1
             for output in range(0, self.outputs, self._width):
                 if self._recutter:
                     self._recutter.recut(team, self._hessian[output : output + self._width], weight)
@@ -277,7 +246,7 @@ class Trainer:
                     self._grow(team, output, copy, weight)
                     if leaf_fit:
                         self._grower.refit(team, leaf_fit)
-                    self._keep(team, rate * drop.new_factor if drop else rate)
+                    self._tracking.add_tree(self._grower, rate, team)
             for margin, share in shares:
                 margin += share
             self._end_round(drop)
@@ -297,7 +266,7 @@ class Trainer:
             self._grower.grow(team, 0, key, weight)
             if leaf_fit:
                 self._grower.refit(team, leaf_fit)
-            self._keep(team, 1.0)
+            self._tracking.add_tree(self._grower, 1.0, team)
         self._end_round(None)
         return self._training.margin
 
@@ -306,16 +275,6 @@ class Trainer:
         if self._sampler:
             weight = self._sampler.weights(team, weight, output, key_of(key, _FOR_ROWS))
         self._grower.grow(team, output, key, weight)
-
-    def _keep(self, team: Team, rate: float) -> None:
-        self._grower.keep(team, rate, self._training.binned)
-        if self._training.values is not None:
-            self._grower.fit_slopes(team, self._training.values, rate)
-        for tracked in self._tracked.values():
-            if tracked is not self._training:
-                self._grower.route(team, tracked.binned, tracked.margin)
-            if tracked.values is not None:
-                self._grower.route(team, tracked.binned, tracked.margin, values=tracked.values)
 
     def _end_round(self, drop: dropout.Drop | None) -> None:
         if drop:  # which scales earlier trees, so all are gathered in one forest
@@ -332,17 +291,6 @@ class Trainer:
         key = key_of(self.params.seed, self.rounds, _FOR_DROPOUT)
         return dropout.choose_drop(self.params, self._earlier, trees, key)
 
-    def _take_out(self, drop: dropout.Drop, team: Team) -> list[tuple[F64x2, F64x2]]:
-        """Remove the dropped trees from all margins. Returns what each gets back afterwards."""
-        shares = []
-        for tracked in self._tracked.values():
-            share = tracked.data.allocate(tracked.margin.shape, np.float64)
-            tracked.data.add_forest(drop.dropped, share, team)
-            tracked.margin -= share
-            share *= drop.old_factor
-            shares.append((tracked.margin, share))
-        return shares
-
     def evaluate(self) -> list[Score]:
         self._mend()
         with hire(self._threads) as team:
@@ -355,7 +303,7 @@ class Trainer:
         """(rows, outputs), of an evaluation set, or those that the next gradients are taken at."""
         self._mend()
         if eval_index is not None:
-            return self._tracked[self._evals[eval_index][1]].margin.T.copy()
+            return self._tracking.margin(self._evals[eval_index][1]).T.copy()
         margin = self._training.margin
         if drop := self._next_drop():
             share = np.zeros_like(margin)
