@@ -23,8 +23,8 @@ import numpy as np
 import pandas as pd
 from matrix_cases import CASES, FORMS, GENERATORS, GROUPS, QUERY_ROWS, Case, held_out_loss, load
 from matrix_libraries import LIBRARIES, Lacks, Library
+from matrix_report import OURS, report
 
-OURS = "Hornbeam"
 WITHIN_REACH = 1.3  # of the fastest peer's time
 SECONDS_PER_TURN = 0.2  # a quicker job is repeated for this long
 # Run from a small process, because a child starts with its parent's peak.
@@ -139,38 +139,14 @@ def measure(row: str, names: list[str], options: Any) -> list[dict[str, Any]]:
             lead = min((best[name]["seconds"] for name in best if name != OURS), default=0)
             names = [n for n in best if n == OURS or best[n]["seconds"] < WITHIN_REACH * lead]
     print(f"{row}:", ", ".join(f"{name} {best[name]['seconds']:.3g}" for name in best), flush=True)
-    return [{"case": row, "rows": len(y), "library": name} | best[name] for name in best]
-
-
-def summary(results: pd.DataFrame) -> pd.DataFrame:
-    """A line per case, worst first. Loss and memory are set against XGBoost's, where it ran."""
-    lines = []
-    for row, group in results.set_index("library").groupby("case", sort=False):
-        ours, fastest = group.loc[OURS], group.drop(OURS)["seconds"].idxmin()
-        other = group.loc["XGBoost" if "XGBoost" in group.index else fastest]
-        ratios = group["seconds"] / ours["seconds"]
-        line = {"case": row, "seconds": ours["seconds"], "fastest peer": fastest}
-        line |= {"ratio": ratios[fastest], "to XGBoost": ratios.get("XGBoost", np.nan)}
-        line |= {"loss": ours["loss"], "loss ratio": ours["loss"] / other["loss"]}
-        lines.append(line | {"MB": ours["MB"], "its MB": other["MB"], "rows": ours["rows"]})
-    return pd.DataFrame(lines).sort_values("ratio")
-
-
-def report(results: pd.DataFrame) -> None:
-    table = summary(results)
-    trains = table["case"].map(lambda row: CASES[row].trains)
-    for title, part in {"Training": table[trains], "Serving": table[~trains]}.items():
-        if len(part):
-            harness.show(f"{title}: peer's time over Hornbeam's", part.to_dict("records"))
-            for column in ("ratio", "to XGBoost"):
-                mean = np.exp(np.log(part[column]).mean())
-                print(f"geometric mean of {column}: {mean:.2f}")
+    return [{"case": row, "library": name} | best[name] for name in best]
 
 
 def main() -> None:
     parser = harness.arguments(__doc__, GROUPS, repeats=2)
     parser.add_argument("--libraries", nargs="*", default=list(LIBRARIES), choices=LIBRARIES)
     parser.add_argument("--results", type=Path, help="a CSV file of every figure, to update")
+    parser.add_argument("--chart", type=Path, help="a picture to draw")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     rows = [row for given in options.workloads for row in GROUPS.get(given, [given])]
@@ -184,7 +160,7 @@ def main() -> None:
         results = results.drop_duplicates(["case", "library"], keep="last")
         if options.results:
             results.to_csv(options.results, index=False, float_format="%.5g")
-    report(results[results["case"].isin(rows)])
+    report(results[results["case"].isin(rows)], options.chart)
 
 
 if __name__ == "__main__":

@@ -1,0 +1,80 @@
+"""The matrix's results as the manual's tables, and as the README's chart."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from matrix_cases import CASES, GROUPS
+from matrix_libraries import LIBRARIES
+
+OURS, *PEERS = LIBRARIES
+
+
+def summary(results: pd.DataFrame) -> pd.DataFrame:
+    """A line per case, worst first. A peer's column is its time over ours."""
+    by_case = results.pivot(index="case", columns="library")
+    seconds, loss, memory = (
+        by_case[k].reindex(columns=LIBRARIES) for k in ("seconds", "loss", "MB")
+    )
+    table = seconds[PEERS].div(seconds[OURS], axis=0)
+    table.insert(0, "Lead", table.min(axis=1))
+    table.insert(0, "ms", 1000 * seconds[OURS])
+    fastest = seconds[PEERS].idxmin(axis=1)
+    table["Loss"], table["Over XGBoost's"] = loss[OURS], loss[OURS] / loss["XGBoost"]
+    table["Over the fastest's"] = loss[OURS] / [loss.at[pair] for pair in fastest.items()]
+    table["MB"], table["XGBoost's MB"] = memory[OURS], memory["XGBoost"]
+    return table.sort_values("Lead")
+
+
+def _figure(column: str, value: float) -> str:
+    if np.isnan(value):
+        return ""
+    if column.startswith("Over") or column.endswith("MB"):
+        return f"{value:.0f}" if column.endswith("MB") else f"{value:.3f}"
+    digits = 2 if column in PEERS else 4 if column == "Loss" else 3
+    return np.format_float_positional(value, digits, unique=False, fractional=False, trim="-")
+
+
+def markdown(table: pd.DataFrame) -> str:
+    lines = [["Case", *table.columns], ["---"] * (len(table.columns) + 1)]
+    for case, line in table.iterrows():
+        name = f"*{case}*" if case in GROUPS["unseen"] else case
+        lines.append([name, *(_figure(column, value) for column, value in line.items())])
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def geometric_means(table: pd.DataFrame) -> pd.Series:
+    return np.exp(np.log(table[["Lead", *PEERS]]).mean())
+
+
+def report(results: pd.DataFrame, chart: Path | None) -> None:
+    table = summary(results)
+    trains = np.array([CASES[case].trains for case in table.index])
+    for title, part in {"Training": table[trains], "Serving": table[~trains]}.items():
+        if len(part):
+            means = ", ".join(f"{k} {v:.2f}" for k, v in geometric_means(part).dropna().items())
+            print(f"\n{title}, {len(part)} cases. Geometric means: {means}\n\n{markdown(part)}")
+    if chart:
+        draw(table[trains], chart)
+
+
+def draw(table: pd.DataFrame, path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    means = geometric_means(table)[PEERS].sort_values()
+    figure = Figure(figsize=(8, 3.1), layout="constrained")
+    axes, rng = figure.subplots(), np.random.default_rng(0)
+    for height, (peer, mean) in enumerate(means.items()):
+        ratios = table[peer].dropna()
+        heights = height + rng.uniform(-0.22, 0.22, len(ratios))
+        axes.scatter(ratios, heights, s=11, color="#3a7d44", alpha=0.45, linewidths=0)
+        axes.plot([mean, mean], [height - 0.36, height + 0.36], color="black", linewidth=2)
+    axes.axvline(1, color="grey", linewidth=1)
+    axes.set_xscale("log")
+    axes.set_xticks([1, 2, 5, 10, 20, 50], ["same", "2x", "5x", "10x", "20x", "50x"])
+    axes.set_yticks(range(len(means)), [f"{peer}  {mean:.1f}x" for peer, mean in means.items()])
+    axes.set_xlabel("Its training time over Hornbeam's: a dot per case, and their geometric mean")
+    axes.minorticks_off()
+    axes.spines[["top", "right", "left"]].set_visible(False)
+    axes.tick_params(axis="y", length=0)
+    figure.savefig(path, dpi=130)
