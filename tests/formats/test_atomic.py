@@ -46,6 +46,16 @@ def test_a_process_that_dies_keeps_the_old_file(old):
     assert old.read_text() == "old"
 
 
+def test_the_new_file_is_on_disk_before_the_old_one_goes(old, monkeypatch):
+    seen = []
+    monkeypatch.setattr(
+        os, "fsync", lambda file: seen.append((os.fstat(file).st_size, old.read_text()))
+    )
+    with replacing(old) as temporary:
+        temporary.write_text("newer")
+    assert seen == [(5, "old")]
+
+
 def test_an_absent_folder_is_reported_by_the_name_given(tmp_path):
     with (
         pytest.raises(FileNotFoundError, match=r"absent.model'"),

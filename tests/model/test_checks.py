@@ -87,6 +87,8 @@ def test_every_array_is_checked_for_length_and_type(name):
         ({"schema": dataclasses.replace(SCHEMA, width=10**12)}, "limit"),
         ({"schema": dataclasses.replace(SCHEMA, names=("a", "a"))}, "one name"),
         ({"forest": forest_of([[{"value": 1.0}] * 3])}, "cannot be reached"),
+        ({"forest": forest_of([[TREE[0], {"feature": 0, "left": 2}, {}, {}]])}, "share a child"),
+        ({"forest": dataclasses.replace(SOUND.forest, slopes=np.zeros((8, 3, 0)))}, "slopes"),
         ({"forest": forest_of([[{"value": 1.0}]], leaf_width=2)}, "hold 2 values"),
         ({"forest": forest_of([[{"value": 1.0, "categories": [1]}]])}, "leaf has categories"),
     ],

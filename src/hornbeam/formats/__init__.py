@@ -4,6 +4,7 @@ import codecs
 import importlib
 import os
 import re
+import stat
 from pathlib import Path
 from typing import Any
 
@@ -40,18 +41,21 @@ def format_of(path: str | os.PathLike[str]) -> str:
 
 def save(model: Model, path: str | os.PathLike[str]) -> None:
     pieces = _write(model, format_of(path))
-    with replacing(path) as temporary, temporary.open("wb") as file:
+    # The file is new. Truncating it would make ext4 write it out on closing.
+    with replacing(path) as temporary, temporary.open("ab") as file:
         file.writelines(pieces)
 
 
 def load(path: str | os.PathLike[str]) -> Model:
-    file = Path(path).expanduser()
+    file = os.path.expanduser(path)
     try:
-        within_limit(file.stat().st_size, MAX_FILE_BYTES, "bytes")
-        if file.is_file():  # so that a vast file of something else is not read first
-            with file.open("rb") as opened:
+        with open(file, "rb", buffering=0) as opened:
+            status = os.fstat(opened.fileno())
+            within_limit(status.st_size, MAX_FILE_BYTES, "bytes")
+            if stat.S_ISREG(status.st_mode):  # so that a vast file of something else is not read
                 _recognise(opened.read(_OPENING))
-        return from_bytes(file.read_bytes())
+                opened.seek(0)
+            return from_bytes(opened.read())
     except ModelError as error:
         raise ModelError(f"cannot load {file}: {error}") from error.__cause__
 
@@ -76,7 +80,7 @@ def from_bytes(buffer: bytes | bytearray | memoryview) -> Model:
 
 def _write(model: Model, format: str) -> list[Any]:
     if format == "hornbeam":
-        return [own.write(model)]
+        return own.write(model)
     if model.derived is not None:
         raise ModelError(
             f"a *.{format} file cannot hold this model's derived features (target statistics, "

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-import shutil
+import stat
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -15,23 +15,25 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     nothing to lose and must not be replaced, is given as it is.
     """
     given = Path(path).expanduser()
-    if given.exists() and not given.is_file():
+    old_mode = given.stat().st_mode if given.exists() else None
+    if old_mode is not None and not stat.S_ISREG(old_mode):
         yield given
         return
     target = given.resolve()
     temporary = target.with_name(f".partial-{os.urandom(8).hex()}-{given.name[-40:]}")
     try:
-        if target.exists():
-            target.open("ab").close()  # a read-only file refuses, as it would a plain write
-        temporary.touch(0o600 if target.exists() else 0o666, exist_ok=False)
+        if old_mode is not None:
+            os.close(os.open(target, os.O_WRONLY))  # a read-only file refuses, as it would a write
+        temporary.touch(0o666 if old_mode is None else 0o600, exist_ok=False)
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(given)) from None
     try:
         yield temporary
-        with temporary.open("ab") as written:
-            os.fsync(written.fileno())
-        if target.exists():
-            shutil.copymode(target, temporary)
+        if old_mode is not None:  # which must not go before the new file is safe from a power cut
+            with temporary.open("ab", buffering=0) as written:
+                os.fsync(written.fileno())
+            temporary.chmod(stat.S_IMODE(old_mode))
         temporary.replace(target)
-    finally:
+    except BaseException:
         temporary.unlink(missing_ok=True)
+        raise

@@ -10,7 +10,6 @@ it and each array are padded to a multiple of 8 bytes.
 import json
 import math
 import struct
-import zlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -18,6 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hornbeam.errors import ModelError
+from hornbeam.formats.checksum import crc32
 from hornbeam.model.checks import require
 
 MAGIC = b"\x89HBM\r\n\x1a\n"
@@ -30,7 +30,8 @@ _TYPES = ("|b1", "|i1", "|u1", "<i2", "<u2", "<i4", "<u4", "<i8", "<u8", "<f4", 
 Arrays = Mapping[str, NDArray[Any]]
 
 
-def pack(header: Mapping[str, Any], arrays: Arrays) -> bytes:
+def pack(header: Mapping[str, Any], arrays: Arrays) -> list[Any]:
+    """The file, in pieces that refer to the arrays."""
     stored = {
         name: np.ascontiguousarray(array, array.dtype.newbyteorder("<"))
         for name, array in arrays.items()
@@ -44,8 +45,8 @@ def pack(header: Mapping[str, Any], arrays: Arrays) -> bytes:
     parts.insert(0, _SIZES.pack(size, len(parts[0])))
     checksum = 0
     for part in parts:
-        checksum = zlib.crc32(part, checksum)
-    return b"".join([_OPENING.pack(MAGIC, VERSION, checksum), *parts])
+        checksum = crc32(part, checksum)
+    return [_OPENING.pack(MAGIC, VERSION, checksum), *parts]
 
 
 def unpack(data: bytes) -> tuple[dict[str, Any], Arrays]:
@@ -59,7 +60,7 @@ def unpack(data: bytes) -> tuple[dict[str, Any], Arrays]:
     size, header_size = _SIZES.unpack_from(data, _OPENING.size)
     require(len(data) >= size, f"the file is cut short, at {len(data):,} of {size:,} bytes")
     require(
-        zlib.crc32(memoryview(data)[_OPENING.size :]) == checksum,
+        crc32(memoryview(data)[_OPENING.size :]) == checksum,
         "the file does not match its checksum",
     )
     header = json.loads(data[place : place + header_size])
@@ -77,7 +78,7 @@ def unpack(data: bytes) -> tuple[dict[str, Any], Arrays]:
             place + size <= len(data),
             f"the array {name!r} claims {count:,} entries, more than the file holds",
         )
-        array = np.frombuffer(data, dtype, count, place).reshape(shape)
+        array = np.ndarray(shape, dtype, data, place)
         # By name: NumPy's fast loops pass over an equal type that `newbyteorder` has made.
         arrays[name] = np.require(array, dtype[1:], "A")
         place += size + -size % 8

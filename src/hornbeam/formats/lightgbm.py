@@ -184,7 +184,7 @@ def _category_sets(
     for number, splits in zip(numbers.tolist(), np.split(chosen, first[1:]), strict=False):
         words = np.array(trees[number]["cat_threshold"].split(), "<u4")
         start = np.array(trees[number]["cat_boundaries"].split(), np.int64)
-        check_runs(start, len(splits), len(words), 0, "category sets")
+        check_runs(start, len(splits), len(words), "category sets")
         require(
             (stated[splits] == np.arange(len(splits))).all(), "its category sets are misnumbered"
         )

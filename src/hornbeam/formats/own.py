@@ -23,7 +23,7 @@ from hornbeam.params import SETTINGS, Params, parse
 KNOWN_PARTS: frozenset[str] = frozenset({"derived", "slopes"})
 
 
-def write(model: Model) -> bytes:
+def write(model: Model) -> list[Any]:
     arrays = dict(arrays_of(model.forest))
     if model.derived is not None:
         arrays |= {f"derived {name}": getattr(model.derived, name) for name in DERIVED_ARRAYS}
@@ -32,10 +32,8 @@ def write(model: Model) -> bytes:
 
 def read(data: bytes) -> Model:
     header, arrays = container.unpack(data)
-    model = restore(header, forest_from(arrays))
-    if "slopes" in header["requires"]:
-        forest = dataclasses.replace(model.forest, slopes=arrays["slopes"])
-        model = dataclasses.replace(model, forest=forest)
+    names = (*ARRAY_TYPES, *{"slopes"}.intersection(header["requires"]))
+    model = restore(header, Forest(**{name: arrays[name] for name in names}))
     if "derived" in header["requires"]:
         stored = [name for name in DERIVED_ARRAYS if f"derived {name}" in arrays]  # or defaults
         derived = Derived(**{name: arrays[f"derived {name}"] for name in stored})
@@ -49,10 +47,6 @@ def arrays_of(forest: Forest) -> container.Arrays:
 
 def _optional_parts(forest: Forest) -> list[str]:
     return ["slopes"] if forest.slopes.size else []
-
-
-def forest_from(arrays: container.Arrays) -> Forest:
-    return Forest(**{name: arrays[name] for name in ARRAY_TYPES})
 
 
 def describe(model: Model) -> dict[str, Any]:

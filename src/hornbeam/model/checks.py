@@ -9,6 +9,7 @@ from hornbeam.data.limits import MAX_CATEGORIES, MAX_FEATURES
 from hornbeam.data.number_pairs import PARTS_OF_A_PAIR
 from hornbeam.data.schema import NUMBER, Schema
 from hornbeam.errors import ModelError
+from hornbeam.model.branching import FAULTS, depth_or_fault
 from hornbeam.model.derived import CALENDAR_PARTS, DERIVED_ARRAYS, GROUP_SIZE, NO_COLUMN, Derived
 from hornbeam.model.forest import ARRAY_TYPES, LEAF, Forest
 from hornbeam.model.model import Model
@@ -99,7 +100,8 @@ def _check_derived(derived: Derived, schema: Schema) -> None:
     )
     width = within_limit(derived.width, MAX_FEATURES, "features")
     require(width > len(derived.kept), "it derives nothing")
-    check_runs(derived.cell_start, len(groups), within_limit(cells, MAX_CELLS, "cells"), 1, "cells")
+    within_limit(cells, MAX_CELLS, "cells")
+    check_runs(derived.cell_start, len(groups), cells, "cells", may_be_empty=False)
     require(np.isfinite(derived.statistics).all(), "a target statistic is not finite")
     require(in_range(derived.targets, 0, 2**31), "a target statistic is of no label")
     require(
@@ -133,48 +135,30 @@ def check_shapes(forest: Forest) -> None:
         require(len(getattr(forest, name)) == nodes, f"the array {name!r} has the wrong length")
     require(len(forest.tree_weight) == forest.trees, "the array 'tree_weight' has the wrong length")
     require(in_range(forest.default_left.view(np.uint8), 0, 2), "a direction is not 0 or 1")
-    check_runs(forest.round_start, max(forest.rounds, 0), forest.trees, 0, "rounds")
-    check_runs(forest.tree_start, forest.trees, nodes, 1, "trees")
-    check_runs(forest.category_start, nodes, len(forest.categories), 0, "category sets")
+    check_runs(forest.round_start, max(forest.rounds, 0), forest.trees, "rounds")
+    check_runs(forest.tree_start, forest.trees, nodes, "trees", may_be_empty=False)
+    check_runs(forest.category_start, nodes, len(forest.categories), "category sets")
 
 
-def check_runs(start: NDArray[np.int64], runs: int, total: int, shortest: int, name: str) -> None:
+def check_runs(
+    start: NDArray[np.int64], runs: int, total: int, name: str, may_be_empty: bool = True
+) -> None:
     """`start` cuts `total` items into `runs` consecutive runs."""
+    falls = np.less if may_be_empty else np.less_equal
     require(
         len(start) == runs + 1
         and (start[0], start[-1]) == (0, total)
-        and in_range(start, 0, total + 1)
-        and in_range(np.diff(start), shortest, total + 1),
+        and not np.count_nonzero(falls(start[1:], start[:-1])),
         f"its {name} do not lie end to end within their arrays",
     )
 
 
 def _check_links(forest: Forest) -> None:
     """Children come after their parent, within its tree, and every node but a root has one."""
-    is_split = forest.feature != LEAF
-    require(np.array_equal(is_split, forest.left != LEAF), "a node is both a leaf and a split")
-    splits = np.flatnonzero(is_split)
-    first_split = np.searchsorted(splits, forest.tree_start)
-    counts, sizes = np.diff(first_split), np.diff(forest.tree_start)
-    left = forest.left[splits].astype(np.int64)
-    require(
-        (left >= 0).all() and (left + 1 < np.repeat(sizes, counts)).all(),
-        "a split's child lies outside its tree",
-    )
-    left += np.repeat(forest.tree_start[:-1], counts)
-    require((left > splits).all(), "a split's child comes before it, which can form a loop")
-    is_child = np.zeros(len(is_split), np.bool_)
-    is_child[left] = is_child[left + 1] = True
-    require(np.count_nonzero(is_child) == 2 * len(splits), "two splits share a child")
-    require(np.array_equal(sizes, 2 * counts + 1), "a node cannot be reached from its root")
-    level = forest.tree_start[:-1][counts > MAX_DEPTH]
-    if len(level):
-        first_child = np.full(len(is_split), LEAF)
-        first_child[splits] = left
-        depth = 0
-        while len(level := first_child[level[is_split[level]]]):
-            check_depth(depth := depth + 1)
-            level = np.concatenate([level, level + 1])
+    room = np.empty(len(forest.left) + 2, np.int32)
+    depth = depth_or_fault.unchecked(forest.tree_start, forest.feature, forest.left, room)
+    require(depth >= 0, FAULTS.get(depth, ""))
+    check_depth(depth)
 
 
 def check_depth(depth: int) -> None:
@@ -188,7 +172,7 @@ def _check_slopes(forest: Forest, width: int) -> None:
         slopes.dtype == np.float64 and slopes.ndim == 3 and slopes.flags.c_contiguous,
         "the array 'slopes' has the wrong type or shape",
     )
-    if slopes.size:
+    if slopes.shape[1]:  # kernels take this as the count of terms, even if the array is empty
         fits = slopes.shape[::2] == (len(forest.feature), FIELDS) and forest.leaf_width == 1
         require(fits, "its slopes do not fit its leaves")
         require(np.isfinite(slopes).all(), "a slope is not finite")
@@ -205,7 +189,8 @@ def _check_values(forest: Forest, outputs: int) -> None:
     require(np.isfinite(forest.value).all(), "a leaf's value is not finite")
     require(np.isfinite(forest.tree_weight).all(), "a tree's weight is not finite")
     require(np.isfinite(forest.cover).all(), "a node's cover is not finite")
-    require(not (np.isnan(forest.threshold) & (forest.left != LEAF)).any(), "a threshold is NaN")
+    unordered = np.flatnonzero(np.isnan(forest.threshold))
+    require((forest.left[unordered] == LEAF).all(), "a threshold is NaN")
 
 
 def _check_features(forest: Forest, schema: Schema) -> None:

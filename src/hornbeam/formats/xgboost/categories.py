@@ -29,7 +29,7 @@ def read_names(entry: Mapping[str, Any]) -> tuple[Any, ...]:
         return tuple(values.tolist())
     if not len(offsets := np.asarray(entry["offsets"], np.int64)):
         return ()
-    check_runs(offsets, len(offsets) - 1, len(values), 0, "category names")
+    check_runs(offsets, len(offsets) - 1, len(values), "category names")
     text = values.astype(np.uint8).tobytes()
     return tuple(text[start:stop].decode() for start, stop in itertools.pairwise(offsets.tolist()))
 

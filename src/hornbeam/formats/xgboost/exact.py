@@ -54,7 +54,7 @@ def write(model: Model, written: Forest, rounded: container.Arrays) -> bytes:
         arrays |= {f"later {name}": array for name, array in own.arrays_of(later).items()}
     reserved = {name: text for name, text in model.attributes.items() if name in RESERVED}
     header = own.describe(dataclasses.replace(model, attributes=reserved))
-    return binascii.b2a_hex(container.pack(header, arrays))
+    return binascii.b2a_hex(b"".join(container.pack(header, arrays)))
 
 
 def _corrections(
@@ -86,7 +86,7 @@ def read(record: str, rounded: container.Arrays, attributes: Mapping[str, str]) 
             steps[stored[f"{name} rest at"]] += stored[f"{name} rest"]
     forest = Forest(**arrays)
     if "later left" in stored:
-        later = own.forest_from({name: stored[f"later {name}"] for name in ARRAY_TYPES})
+        later = Forest(**{name: stored[f"later {name}"] for name in ARRAY_TYPES})
         check_shapes(later)
         require(later.leaf_width == forest.leaf_width, "its leaves differ in width")
         forest = Forest.join([forest, later])

@@ -201,7 +201,7 @@ def _category_sets(trees: Trees) -> tuple[NDArray[np.int64], NDArray[np.int32], 
     tree = np.repeat(np.arange(len(trees.nodes)), np.diff(listed))
     nodes, sizes = tree_start[tree] + places, fields["categories_sizes"].values
     start = np.append(code_start[tree] + fields["categories_segments"].values, len(codes))
-    check_runs(start, len(nodes), len(codes), 0, "category sets")
+    check_runs(start, len(nodes), len(codes), "category sets")
     require(
         np.array_equal(np.diff(start), sizes)
         and np.array_equal(np.flatnonzero(fields["split_type"].values != 0), nodes)
