@@ -163,7 +163,7 @@ def test_a_plan_is_built_once_calls_have_paid_for_it():
 
     def chosen(rows):
         table, margin = DenseTable(np.zeros((rows, 6))), np.zeros((1, rows))
-        return engines.choose(Job(table, range(model.forest.trees), margin=margin))[0]
+        return engines.choose(Job(table, range(model.forest.trees), margin=margin), 1)[0]
 
     choices = [chosen(4) for _ in range(500)]
     assert (choices[0], choices[-1], chosen(100_000)) == (DIRECT, LOCKSTEP, LEVELS)

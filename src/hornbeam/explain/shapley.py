@@ -28,7 +28,7 @@ from hornbeam.explain.quadrature import (
     find_pairs,
 )
 from hornbeam.model.model import Model
-from hornbeam.predict import Predictor
+from hornbeam.predict.tables import TablePredictor, trees_spanned
 from hornbeam.runtime.spans import F64x2, F64x3, I32x2, aligned, round_up
 from hornbeam.runtime.structs import Address, Struct
 from hornbeam.runtime.team import hire, thread_count
@@ -171,13 +171,12 @@ class Explainer:
     def _mean_output(self, table: Table, rounds: range, threads: int) -> NDArray[np.float64]:
         """What the trees add to these rows' margins, on average."""
         nothing = np.zeros((self.model.outputs, table.rows))
-        return Predictor(self.model).margin(table, rounds, nothing, threads).mean(axis=0)
+        return TablePredictor(self.model).margin(table, rounds, nothing, threads).mean(axis=0)
 
 
 def _select(model: Model, plan: Plan, rounds: range) -> _Selection:
     forest = model.forest
-    if rounds and not (0 <= rounds[0] < forest.rounds and 0 <= rounds[-1] < forest.rounds):
-        raise ParameterError(f"{rounds} is outside the model's {forest.rounds} rounds")
+    trees_spanned(forest, rounds)  # refuses rounds that the model lacks
     chosen = np.zeros(forest.rounds, np.bool_)
     chosen[np.arange(rounds.start, rounds.stop, rounds.step)] = True
     trees = np.flatnonzero(np.repeat(chosen, np.diff(forest.round_start)))

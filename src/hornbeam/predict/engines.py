@@ -1,7 +1,8 @@
 """Which engine serves a call. All give the same bits, so this is a matter of time alone.
 
 Costs are rough counts of processor cycles, from the shapes of the forest and the batch. A plan is
-built once the time that it would have saved, over all calls so far, covers the building.
+built once the time that it would have saved, over all calls so far, covers the building. One thread
+builds, while all may share in a call.
 """
 
 import functools
@@ -20,13 +21,15 @@ from hornbeam.predict.lockstep import walk_in_lockstep
 from hornbeam.predict.nodes import Nodes
 from hornbeam.predict.packed import NODE_LIMIT, Packed, categorical_splits
 from hornbeam.runtime.lookup import REGISTER_BYTES
-from hornbeam.runtime.team import Team
+from hornbeam.runtime.team import Team, hire, thread_count
 
 DIRECT, LOCKSTEP, LEVELS = "direct", "lockstep", "levels"
 _DIRECT_STEP, _DIRECT_NODE, _LOCKSTEP_STEP, _CELL = 8.0, 60.0, 3.5, 4.0
 _LEVEL = {64: 130.0, 32: 450.0, 16: 900.0}[REGISTER_BYTES]  # for a block
 _LEAST_SHARE_OF_A_BLOCK = 0.35
 _TAIL_STEP, _TERM = 5.0, 3.0
+_WAKING = 200_000.0  # of a team's threads
+_WORTH_A_TEAM = 2 * _WAKING
 _BATCH_SET_UP = 10_000.0
 _MOST_ANSWER_BYTES = 1 << 28
 
@@ -39,7 +42,8 @@ class Engines:
         self.forest, self._levels = forest, levels
         self.nodes = Nodes(forest)
         nodes = len(forest.feature)
-        self._depth = math.log2(nodes / max(forest.trees, 1) + 1)
+        # Of a typical leaf; and of a typical tree, once packing has found that.
+        self._depth = self._full_depth = math.log2(nodes / max(forest.trees, 1) + 1)
         self._per_tree = (nodes + len(forest.categories) / 32) / max(forest.trees, 1)
         self._features = min(len(levels), nodes // 2)
         tail = max(0.0, self._depth - math.log2(2 * POSITIONS))
@@ -60,43 +64,58 @@ class Engines:
 
     @functools.cached_property
     def packed(self) -> Packed:
-        self._unpaid[LOCKSTEP] = 0.0
-        return Packed(self.forest, self.nodes, self._levels)
+        packed = Packed(self.forest, self.nodes, self._levels)
+        self._unpaid[LOCKSTEP], self._full_depth = 0.0, float(packed.depth.mean())
+        return packed
 
     @functools.cached_property
     def by_levels(self) -> Levels:
         self._unpaid[LEVELS] = 0.0
         return Levels(Crowns(self.forest, self.packed))
 
-    def choose(self, job: Job) -> tuple[str, float]:
-        """The engine for a job, and what it will cost."""
+    def serve(self, job: Job, threads: int) -> None:
+        if job.rows:
+            engine, size = self.choose(job, threads)
+            with hire(size) as team:
+                self.run(engine, job, team)
+
+    def choose(self, job: Job, threads: int) -> tuple[str, int]:
+        """The engine for a job, and how many threads it is worth."""
+        costs = self._costs(job)
+        size = thread_count(threads) if min(costs[DIRECT], costs[LOCKSTEP]) > _WORTH_A_TEAM else 1
+        times = {name: min(cost, _WAKING + cost / size) for name, cost in costs.items()}
+        chosen = min(times, key=lambda name: times[name] + self._unpaid[name])
+        if chosen != DIRECT and not self.can_pack:
+            chosen = DIRECT
+        if chosen == LOCKSTEP and "packed" not in vars(self) and self.packed.depth.any():
+            return self.choose(job, threads)  # lopsided trees take it longer than was thought
+        for name, time in times.items():
+            self._unpaid[name] = max(0.0, self._unpaid[name] - max(0.0, times[chosen] - time))
+        return chosen, size if costs[chosen] > _WORTH_A_TEAM else 1
+
+    def _costs(self, job: Job) -> dict[str, float]:
         trees = job.stop_tree - job.first_tree
-        steps, cells = trees * self._depth, 0 if job.is_sparse else self._features
-        cost = job.rows * steps * _DIRECT_STEP * (3 if job.is_sparse else 1)
-        cost += min(trees * self._per_tree, job.rows * steps) * _DIRECT_NODE
-        adding = job.rows * trees * self._at_leaf
-        cost += adding
-        costs = {LOCKSTEP: job.rows * (steps * _LOCKSTEP_STEP + cells * _CELL) + adding}
+        visits = job.rows * trees
+        steps, adding = visits * self._depth, visits * self._at_leaf
+        cells = 0 if job.is_sparse else job.rows * self._features
+        direct = steps * _DIRECT_STEP * (3 if job.is_sparse else 1)
+        costs = {
+            DIRECT: direct + min(trees * self._per_tree, steps) * _DIRECT_NODE + adding,
+            LOCKSTEP: visits * self._full_depth * _LOCKSTEP_STEP + cells * _CELL + adding,
+        }
         if self._suits_levels(job):
             costs[LEVELS] = self._cost_by_levels(job.rows, trees, job.is_sparse)
-        chosen, least = DIRECT, cost
-        for engine, other in costs.items():
-            if other + self._unpaid[engine] < least and self.can_pack:
-                chosen, cost, least = engine, other, other + self._unpaid[engine]
-        for engine, other in costs.items():
-            if other < cost and self._unpaid[engine]:
-                self._unpaid[engine] = max(0.0, self._unpaid[engine] - (cost - other))
-        return chosen, cost
+        return costs
 
     def _cost_by_levels(self, rows: int, trees: int, is_sparse: bool = False) -> float:
         per_block = trees * self._depth * _LEVEL + self._features * (30 if is_sparse else BLOCK)
         blocks = max(rows / BLOCK, _LEAST_SHARE_OF_A_BLOCK)
         return _BATCH_SET_UP + blocks * per_block + rows * trees * self._by_row
 
-    def rows_within(self, cycles: float, trees: int) -> int:
-        """How many rows of a block the levels engine takes in so many cycles."""
+    def rows_for_one_thread(self, trees: int) -> int:
+        """How many rows of a block the levels engine takes before they are worth a team."""
         sizes = range(BLOCK, 0, -BLOCK // 8)
-        return next((rows for rows in sizes if self._cost_by_levels(rows, trees) <= cycles), 0)
+        return next((n for n in sizes if self._cost_by_levels(n, trees) <= _WORTH_A_TEAM), 0)
 
     def _suits_levels(self, job: Job) -> bool:
         return not (job.is_sparse and (len(self.forest.categories) or self.forest.slopes.size))

@@ -141,7 +141,11 @@ def _walk_row(
     walk: RowWalk, row: Any, margin: F64, first_tree: int, stop_tree: int, has_sets: int
 ) -> None:
     packed, cells = walk.packed, scratch(_CELLS, np.float64)
-    for slot in range(1, len(packed.features)):
+    whole = len(packed.features) & -8
+    for slot in range(0, whole, 8):
+        value = simd.convert(simd.gather(row, packed.features, slot, 8), np.float64)
+        simd.store(cells, 2 * slot, simd.interleave(value, simd.minimum(value, np.inf)))
+    for slot in range(whole, len(packed.features)):
         put_cells(cells, slot, row[opaque(packed.features[slot])])
     _walk_cells(walk, cells, margin, first_tree, stop_tree, has_sets)
 

@@ -1,4 +1,4 @@
-"""A model's predictions."""
+"""A model's predictions, with short cuts for rows too few to be worth making a table of."""
 
 import functools
 from collections.abc import Callable
@@ -7,28 +7,22 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hornbeam.data.table import DenseTable, Table
-from hornbeam.errors import DataError, ParameterError
-from hornbeam.model import Forest, Model
+from hornbeam.data.table import DenseTable
+from hornbeam.model import Model
 from hornbeam.predict.block import BLOCK
-from hornbeam.predict.direct import walk_directly
-from hornbeam.predict.engines import Engines
-from hornbeam.predict.job import Job
-from hornbeam.predict.nodes import Nodes
 from hornbeam.predict.one_row import MOST_SLOTS, RowWalk
 from hornbeam.predict.standing import StandingJob
-from hornbeam.runtime.team import Team, hire, thread_count
+from hornbeam.predict.tables import TablePredictor, trees_spanned
 
-_CYCLES_PER_THREAD = 200_000  # less work than this does not repay waking a thread
 _STANDING_VALUES, _FEW_SPARSE_ROWS = 1 << 16, 100
 _CSR = ("csr_array", "csr_matrix")  # by name, so that SciPy need not be imported
 _FLOAT64 = np.dtype(np.float64)
 _FLOATS = (np.dtype(np.float32), _FLOAT64)
-_FEW_TREES, _CALLS_TO_REPAY = 4, 8
+_CALLS_TO_REPAY = 8
 
 
-class Predictor:
-    """Cheap to make and safe to share between threads. `rounds=None` is the model's default."""
+class Predictor(TablePredictor):
+    """For any model. Cheap to make, and safe to share between threads."""
 
     def __new__(cls, model: Model) -> "Predictor":
         if model.derived is None:
@@ -38,9 +32,8 @@ class Predictor:
         return super().__new__(DerivedPredictor)
 
     def __init__(self, model: Model) -> None:
-        self.model = model
+        super().__init__(model)
         self._row_shape = (model.schema.width,)
-        self._start = np.array(model.intercept, np.float64)
         self._quick: dict[Any, Any] = {}
         self._walks: dict[Any, Callable[..., None]] = {}
         self._add_row: Callable[..., None] | None = None
@@ -50,32 +43,6 @@ class Predictor:
     def __reduce__(self) -> Any:
         return Predictor, (self.model,)
 
-    def margin(
-        self,
-        table: Table,
-        rounds: range | None = None,
-        base_margin: NDArray[np.float64] | None = None,
-        threads: int = 0,
-    ) -> NDArray[np.float64]:
-        """Margins (rows, outputs). `base_margin` (outputs, rows) takes the intercept's place."""
-        engines, trees = self._select(table, rounds)
-        margin = np.empty((self.model.outputs, table.rows))
-        if base_margin is None:
-            _run(engines, Job(table, trees, margin=margin, intercept=self._start), threads)
-        else:
-            margin[:] = base_margin
-            _run(engines, Job(table, trees, margin=margin), threads)
-        return margin.T
-
-    def leaves(
-        self, table: Table, rounds: range | None = None, threads: int = 0
-    ) -> NDArray[np.int32]:
-        """The node (rows, trees) that each row reaches, counted from its tree's root."""
-        engines, trees = self._select(table, rounds)
-        leaves = np.empty((table.rows, len(trees)), np.int32)
-        _run(engines, Job(table, trees, leaves=leaves), threads)
-        return leaves
-
     def margin_of_row(
         self, row: NDArray[np.float64], rounds: range | None = None
     ) -> NDArray[np.float64]:
@@ -84,7 +51,7 @@ class Predictor:
         is_plain = row.dtype is _FLOAT64 and row.shape == self._row_shape and row.flags.c_contiguous
         if add is None or not is_plain or (rounds is not None and rounds.step != 1):
             return self.margin(DenseTable(row[None]), rounds, threads=1)[0]
-        trees = self._usual_trees if rounds is None else self._trees(rounds)
+        trees = self._usual_trees if rounds is None else trees_spanned(self.model.forest, rounds)
         margin = self._start.copy()
         add(row, margin, trees.start, trees.stop)
         return margin
@@ -160,12 +127,8 @@ class Predictor:
     @functools.cached_property
     def _standing_rows(self) -> int:
         """Up to this many, rows are not worth a second thread, and are cheap to copy."""
-        rows = self._engines.rows_within(2 * _CYCLES_PER_THREAD, len(self._usual_trees))
+        rows = self._engines.rows_for_one_thread(len(self._usual_trees))
         return min(rows, _STANDING_VALUES // self.model.schema.width) * self._engines.can_pack
-
-    @functools.cached_property
-    def _engines(self) -> Engines:
-        return Engines(self.model.forest, self.model.schema.category_counts())
 
     @functools.cached_property
     def _row_walk(self) -> RowWalk | None:
@@ -176,7 +139,7 @@ class Predictor:
 
     @functools.cached_property
     def _usual_trees(self) -> range:
-        return self._trees(self.model.default_rounds)
+        return trees_spanned(self.model.forest, self.model.default_rounds)
 
     def _is_repaid(self) -> bool:
         """Count a small call. True once there have been enough to be worth a plan for rows."""
@@ -187,41 +150,3 @@ class Predictor:
         if self._is_repaid() and self._row_walk is not None:
             self._add_row = self._row_walk.into_margin()
         return self._add_row
-
-    def _trees(self, rounds: range) -> range:
-        """The trees from the first of some rounds to the last."""
-        forest = self.model.forest
-        if not rounds:
-            return range(0)
-        if not (0 <= rounds[0] < forest.rounds and 0 <= rounds[-1] < forest.rounds):
-            raise ParameterError(f"{rounds} reaches outside the model's {forest.rounds} rounds")
-        return range(forest.round_start[rounds[0]], forest.round_start[rounds[-1] + 1])
-
-    def _select(self, table: Table, rounds: range | None) -> tuple[Engines, range]:
-        model = self.model
-        if table.width != model.schema.width:
-            raise DataError(f"the model has {model.schema.width} features, the data {table.width}")
-        rounds = model.default_rounds if rounds is None else rounds
-        trees = self._trees(rounds)
-        if rounds.step == 1:
-            return self._engines, trees
-        forest = model.forest.take_rounds(rounds)
-        return Engines(forest, model.schema.category_counts()), range(forest.trees)
-
-
-def _run(engines: Engines, job: Job, threads: int) -> None:
-    if job.rows:
-        engine, cost = engines.choose(job)
-        is_small = cost < 2 * _CYCLES_PER_THREAD
-        with hire(1 if is_small else thread_count(threads)) as team:
-            engines.run(engine, job, team)
-
-
-def add_margins(forest: Forest, table: Table, margin: NDArray[np.float64], team: Team) -> None:
-    """Add each row's leaves to `margin` (outputs, rows), one by one in the order of the trees."""
-    job = Job(table, range(forest.trees), margin=margin)
-    if forest.trees <= _FEW_TREES or len(forest.categories) or not table.rows:
-        walk_directly(Nodes(forest), job, team)  # only a schema says how many categories there are
-    else:
-        engines = Engines(forest, np.zeros(table.width, np.int64))
-        engines.run(engines.choose(job)[0], job, team)

@@ -51,14 +51,23 @@ def follow_tails(batch: Batch, tree: int, thread: int, values_kept: int, has_set
 def _walk_tails(
     batch: Batch, block: Block, rows: I32, places: I32, values_kept: int, has_sets: int
 ) -> None:
-    packed, remaining, moving = batch.crowns.packed, len(rows), scratch(BLOCK, np.int32)
-    offsets = scratch(BLOCK, np.int32)
+    """Take `places` down to leaves. The rows that still move go in turn, so their steps overlap."""
+    packed, moving, offsets = (
+        batch.crowns.packed,
+        scratch(BLOCK, np.int32),
+        scratch(BLOCK, np.int32),
+    )
+    remaining = len(rows)
     for index in range(remaining):
         moving[index], offsets[index] = index, _offset_of(packed, rows[index])
     while remaining:
         kept = 0
         for turn in range(remaining):
-            index = moving[turn]
+            moving[kept] = index = moving[turn]
+            kept += cell_of(packed, places[index], has_sets) != 0
+        remaining = kept
+        for turn in range(remaining):
+            index = opaque(moving[turn])
             cell = cell_of(packed, places[index], has_sets)
             if values_kept == IN_TABLE:
                 row = block.first_row + rows[index]
@@ -66,11 +75,8 @@ def _walk_tails(
             else:
                 value = _kept_value(block, offsets[index] + (cell >> 1) * STRIP, values_kept)
             value = simd.select((value != value) & (cell & 1 != 0), np.inf, value)
-            child = step(packed, places[index], value, has_sets)
-            places[index], moving[kept] = simd.select(cell != 0, child, places[index]), index
-            simd.prefetch(packed.floats, child)  # so a leaf is noticed only at its next turn
-            kept += cell != 0
-        remaining = kept
+            places[index] = child = step(packed, places[index], value, has_sets)
+            simd.prefetch(packed.floats, child)
 
 
 @helper(inline=True)

@@ -1,0 +1,85 @@
+"""Margins and leaves of a table's rows."""
+
+import functools
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hornbeam.data.table import Table
+from hornbeam.errors import DataError, ParameterError
+from hornbeam.model import Forest, Model
+from hornbeam.predict.direct import walk_directly
+from hornbeam.predict.engines import Engines
+from hornbeam.predict.job import Job
+from hornbeam.predict.nodes import Nodes
+from hornbeam.runtime.team import Team
+
+_FEW_TREES = 4
+
+
+class TablePredictor:
+    """For a model without derived features. `rounds=None` is the model's default."""
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self._start = np.array(model.intercept, np.float64)
+
+    def margin(
+        self,
+        table: Table,
+        rounds: range | None = None,
+        base_margin: NDArray[np.float64] | None = None,
+        threads: int = 0,
+    ) -> NDArray[np.float64]:
+        """Margins (rows, outputs). `base_margin` (outputs, rows) takes the intercept's place."""
+        engines, trees = self._select(table, rounds)
+        margin = np.empty((self.model.outputs, table.rows))
+        if base_margin is None:
+            engines.serve(Job(table, trees, margin=margin, intercept=self._start), threads)
+        else:
+            margin[:] = base_margin
+            engines.serve(Job(table, trees, margin=margin), threads)
+        return margin.T
+
+    def leaves(
+        self, table: Table, rounds: range | None = None, threads: int = 0
+    ) -> NDArray[np.int32]:
+        """The node (rows, trees) that each row reaches, counted from its tree's root."""
+        engines, trees = self._select(table, rounds)
+        leaves = np.empty((table.rows, len(trees)), np.int32)
+        engines.serve(Job(table, trees, leaves=leaves), threads)
+        return leaves
+
+    @functools.cached_property
+    def _engines(self) -> Engines:
+        return Engines(self.model.forest, self.model.schema.category_counts())
+
+    def _select(self, table: Table, rounds: range | None) -> tuple[Engines, range]:
+        model = self.model
+        if table.width != model.schema.width:
+            raise DataError(f"the model has {model.schema.width} features, the data {table.width}")
+        rounds = model.default_rounds if rounds is None else rounds
+        trees = trees_spanned(model.forest, rounds)
+        if rounds.step == 1:
+            return self._engines, trees
+        forest = model.forest.take_rounds(rounds)
+        return Engines(forest, model.schema.category_counts()), range(forest.trees)
+
+
+def trees_spanned(forest: Forest, rounds: range) -> range:
+    """The trees from the first of some rounds to the last, which must be the forest's."""
+    if not rounds:
+        return range(0)
+    if not (0 <= rounds[0] < forest.rounds and 0 <= rounds[-1] < forest.rounds):
+        raise ParameterError(f"{rounds} reaches outside the model's {forest.rounds} rounds")
+    return range(forest.round_start[rounds[0]], forest.round_start[rounds[-1] + 1])
+
+
+def add_margins(forest: Forest, table: Table, margin: NDArray[np.float64], team: Team) -> None:
+    """Add each row's leaves to `margin` (outputs, rows), one by one in the order of the trees."""
+    job = Job(table, range(forest.trees), margin=margin)
+    if forest.trees <= _FEW_TREES or len(forest.categories) or not table.rows:
+        walk_directly(Nodes(forest), job, team)  # only a schema says how many categories there are
+    else:
+        engines = Engines(forest, np.zeros(table.width, np.int64))
+        engines.run(engines.choose(job, team.size)[0], job, team)
