@@ -21,8 +21,8 @@ def test_importance_matches_xgboost(kind):
 def test_importance_stops_at_the_best_round():
     model = random_model(rounds=5, depth=1, best_round=1)
     assert importance(model, "weight").sum() == 2
-    assert importance(model, "weight", range(5)).sum() == 5
-    assert importance(model, "gain", range(0)).tolist() == [0] * 6
+    assert importance(random_model(rounds=5, depth=1), "weight").sum() == 5
+    assert importance(random_model(rounds=0), "gain").tolist() == [0] * 6
 
 
 def test_an_unknown_kind_lists_the_known_ones():

@@ -13,6 +13,7 @@ from matplotlib.text import Text
 from numpy.testing import assert_allclose
 
 import hornbeam
+from hornbeam import ensemble
 from hornbeam.data.ingest import infer
 from hornbeam.data.schema import Column, Schema
 from hornbeam.errors import DataError, ModelError, ParameterError
@@ -87,6 +88,22 @@ def test_the_summary_of_many_outputs_adds_them_all():
     assert_allclose(
         ends[-6:], -np.sort(-np.abs(shap_values(model, X)).mean(axis=0).sum(axis=0)[:-1])
     )
+
+
+def test_the_waterfall_of_a_forest_is_of_its_predicted_class():
+    X = np.arange(30.0)[:, None]
+    tree = ensemble.DecisionTreeClassifier().fit(X, np.repeat(["a", "b", "c"], 10))
+    assert plots.plot_waterfall(tree, X[25]).get_title().endswith("“c”: 1")
+
+
+def test_the_dependence_of_adaboost_is_that_of_its_median():
+    X = np.random.default_rng(0).normal(size=(80, 2))
+    model = ensemble.AdaBoostRegressor(n_estimators=9, random_state=0).fit(X, X.sum(axis=1))
+    wanted = [model.predict(X * [0, 1] + [value, 0]).mean() for value in (-1, 1)]
+    assert_allclose(partial_dependence(model, X, 0, values=[-1, 1]).average, wanted)
+    ax = plots.plot_partial_dependence(model, X, 0, values=[-1, 1])
+    assert_allclose(ax.lines[0].get_ydata(), wanted)
+    assert ax.get_ylabel() == "Mean prediction"
 
 
 def test_the_waterfall_runs_from_the_base_value_to_the_margin():

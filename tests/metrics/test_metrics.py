@@ -9,6 +9,7 @@ from sklearn import metrics
 from hornbeam.data.targets import Targets
 from hornbeam.errors import DataError, ParameterError
 from hornbeam.metrics import METRICS, metric_for
+from hornbeam.metrics.links import IDENTITY
 from hornbeam.params import parse
 from tests.support.losses import CASES, NOISES, cox_loss, on_workers, sample, scattered, score
 
@@ -172,7 +173,7 @@ def test_cox_is_breslows_likelihood_per_event():
 )
 def test_a_bad_name_is_explained(name, message):
     with pytest.raises(ParameterError, match=message):
-        metric_for(name, parse(), lambda margin: margin)
+        metric_for(name, parse(), IDENTITY)
 
 
 @pytest.mark.parametrize(

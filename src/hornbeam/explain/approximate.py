@@ -1,11 +1,12 @@
 """Saabas's attribution: each split on a row's path is credited with the change in the mean."""
 
 from hornbeam.explain.blocks import Job, leaf_place, read_block, rows_of, write_block
-from hornbeam.explain.plan import LEFT_CHILD, NODE, SHARE, Plan
+from hornbeam.explain.plan import Plan
 from hornbeam.model.forest import LEAF
+from hornbeam.model.means import fill_means
 from hornbeam.model.slopes import FEATURE, added_by
 from hornbeam.predict.nodes import goes_right
-from hornbeam.runtime.jit import kernel, task
+from hornbeam.runtime.jit import task
 from hornbeam.runtime.spans import F64x2, clear
 from hornbeam.runtime.structs import Struct
 
@@ -17,17 +18,8 @@ class Approximation(Struct):
 
 def node_means(plan: Plan) -> F64x2:
     """The cover-weighted mean of the leaves at or under each node."""
-    _average_upward(plan, mean := plan.value.copy())
+    fill_means(plan.tree_start, plan.left, plan.cover, mean := plan.value.copy())
     return mean
-
-
-@kernel
-def _average_upward(plan: Plan, mean: F64x2) -> None:
-    for split in range(len(plan.integers) - 1, -1, -1):
-        node, left = plan.integers[split, NODE], plan.integers[split, LEFT_CHILD]
-        share = plan.reals[split, SHARE]
-        for output in range(mean.shape[1]):
-            mean[node, output] = share * mean[left, output] + (1 - share) * mean[left + 1, output]
 
 
 @task

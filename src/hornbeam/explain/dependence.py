@@ -26,6 +26,7 @@ from hornbeam.explain.scales import predictions
 from hornbeam.explain.wording import as_given
 from hornbeam.model.model import Model
 from hornbeam.predict import Predictor
+from hornbeam.predict.medians import median_weights, weighted_medians
 
 _BATCH_CELLS = 1 << 21  # a dense table is copied this much at a time
 
@@ -60,10 +61,7 @@ def partial_dependence(
     """
     model = model_of(model)
     table, schema = table_of(X, model.schema), model.schema
-    is_several = isinstance(feature, list | tuple)
-    features = tuple(feature_of(one, schema) for one in (feature if is_several else [feature]))
-    if len(features) not in (1, 2) or len(set(features)) < len(features):
-        raise ParameterError("partial dependence takes one feature, or two different ones")
+    features, is_several = features_of(feature, schema), isinstance(feature, list | tuple)
     rows = sample_rows(table.rows, max_rows)
     weight = make_targets(table.rows, weight=sample_weight).weight
     weight = np.ones(table.rows) if weight is None else weight
@@ -84,8 +82,16 @@ def partial_dependence(
         for one, grid in zip(features, grids, strict=True)
     )
     return PartialDependence(
-        features, given, grids, average.squeeze(-1) if model.outputs == 1 else average
+        features, given, grids, average[..., 0] if average.shape[-1] == 1 else average
     )
+
+
+def features_of(feature: Any, schema: Schema) -> tuple[int, ...]:
+    given = feature if isinstance(feature, list | tuple) else [feature]
+    features = tuple(feature_of(one, schema) for one in given)
+    if len(features) not in (1, 2) or len(set(features)) < len(features):
+        raise ParameterError("partial dependence takes one feature, or two different ones")
+    return features
 
 
 def _grid(
@@ -149,17 +155,21 @@ def _average(
     total = np.sum(np.asarray(targets.weight))
     if not total > 0:
         raise DataError("every row to average over has a weight of zero")
-    predictor, average = Predictor(model), np.zeros((*map(len, grids), model.outputs))
+    predictor, threads = Predictor(model), model.params.nthread
+    says = None if output_margin else median_weights(model)
+    outputs = model.outputs if says is None else 1
+    average = np.zeros((*map(len, grids), outputs))
     cells = model.outputs + (table.width if isinstance(table, DenseTable) else 1)
     step = max(1, _BATCH_CELLS // cells)
     for first in range(0, table.rows, step):
         batch, assign = _settable(table.take(slice(first, first + step)), features)
         part = targets.take(first + np.arange(batch.rows))
         weight = np.asarray(part.weight)
-        for sums, values in zip(
-            average.reshape(-1, model.outputs), itertools.product(*grids), strict=True
-        ):
+        points = itertools.product(*grids)
+        for sums, values in zip(average.reshape(-1, outputs), points, strict=True):
             assign(values)
-            margin = predictor.margin(batch, None, part.base_margin, model.params.nthread)
+            margin = predictor.margin(batch, None, part.base_margin, threads)
+            if says is not None:
+                margin = weighted_medians(margin.T, says, threads)[:, None]
             sums += weight @ (margin if output_margin else predictions(model, margin))
     return average / total

@@ -10,11 +10,11 @@ from hornbeam.model.model import Model
 KINDS = ("weight", "gain", "cover", "total_gain", "total_cover")
 
 
-def importance(model: Model, kind: str, rounds: range | None = None) -> NDArray[np.float64]:
+def importance(model: Model, kind: str) -> NDArray[np.float64]:
     """Per feature: its number of splits (`weight`), or their mean or total gain or cover."""
     if kind not in KINDS:
         raise ParameterError(f"importance_type must be one of {', '.join(KINDS)}, not {kind!r}")
-    forest = model.forest.take_rounds(model.default_rounds if rounds is None else rounds)
+    forest = model.forest.take_rounds(model.default_rounds)
     splits = forest.feature != LEAF
     features = forest.feature[splits]
     counts = _per_column(model, features, None)

@@ -79,10 +79,15 @@ def feature_of(feature: Any, schema: Schema) -> int:
     return names.index(feature)
 
 
+def has_output_per_class(model: Model) -> bool:
+    """A forest's are shares, fitted by squared error. Several labels have two classes each."""
+    return model.params.objective.startswith("multi:") or len(model.classes or ()) > 2
+
+
 def output_choices(model: Model) -> list[Any]:
     """What users call each output: its class if it has one, else its index."""
-    has_classes = model.classes is not None and len(model.classes) == model.outputs > 1
-    return list(model.classes or ()) if has_classes else list(range(model.outputs))
+    is_named = has_output_per_class(model) and len(model.classes or ()) == model.outputs
+    return list(model.classes or ()) if is_named else list(range(model.outputs))
 
 
 def output_of(output: Any, model: Model) -> int:

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from hornbeam.model.checks import require
 from hornbeam.model.forest import LEAF, Forest
+from hornbeam.model.means import left_share
 from hornbeam.model.slopes import FEATURE, SLOPE
 from hornbeam.predict.nodes import Nodes
 from hornbeam.runtime.jit import helper, kernel, task
@@ -151,13 +152,6 @@ class _Planning(Struct):
 
 
 @helper
-def _left_share(plan: Plan, left: int) -> float:
-    """Where no training weight came, either side is taken to be as likely."""
-    here, there = max(plan.cover[left], 0.0), max(plan.cover[left + 1], 0.0)
-    return here / (here + there) if 0.0 < here + there < np.inf else 0.5
-
-
-@helper
 def _describe(plan: Plan, split: int, root: int, node: int, slot: int) -> None:
     integers, left = plan.integers[split], root + plan.left[node]
     integers[NODE], integers[LEFT_CHILD], integers[SLOT] = node, left, slot
@@ -169,7 +163,7 @@ def _describe(plan: Plan, split: int, root: int, node: int, slot: int) -> None:
         + HAS_CATEGORIES * (plan.category_start[node + 1] > plan.category_start[node])
     )
     plan.reals[split, THRESHOLD] = plan.threshold[node]
-    plan.reals[split, SHARE] = _left_share(plan, left)
+    plan.reals[split, SHARE] = left_share(plan.cover, left)
     if integers[FLAGS] & HAS_CATEGORIES and plan.bit_start[node + 1] > plan.bit_start[node]:
         for place in range(plan.category_start[node], plan.category_start[node + 1]):
             code = plan.categories[place]

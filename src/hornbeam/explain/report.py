@@ -128,14 +128,11 @@ def _checks(model: Model, targets: Targets, margin: F64x2) -> list[str]:
     weight = np.ones(targets.rows) if targets.weight is None else targets.weight
     if is_multiclass(model):
         return _class_checks(model, predicted, labels[0].astype(np.int64), weight)
-    if params.objective == "reg:quantileerror" and len(params.quantile_alpha or ()) == len(
-        predicted
-    ):
+    levels = params.quantile_alpha or ()
+    if params.objective == "reg:quantileerror" and len(levels) == len(predicted):
         shares = np.average(labels <= predicted, axis=1, weights=weight)
         caption = "A calibrated model stays on the dashed line."
-        return [
-            _figure("Coverage", caption, diagnostics.draw_coverage, params.quantile_alpha, shares)
-        ]
+        return [_figure("Coverage", caption, diagnostics.draw_coverage, levels, shares)]
     return [
         card
         for output in range(min(model.outputs, _MOST_OUTPUTS))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from hornbeam.data.schema import NUMBER, Column, Schema
-from hornbeam.explain.inputs import output_choices
+from hornbeam.explain.inputs import has_output_per_class, output_choices
 from hornbeam.model.model import Model
 
 _LATEST_SECOND = 9e12  # about as far as microseconds reach in 64 bits
@@ -60,9 +60,8 @@ def value_label(schema: Schema, feature: int, value: float, digits: int = 4) -> 
     if isinstance(given, np.datetime64):
         return str(np.datetime_as_string(given, "auto")).replace("T", " ")
     if isinstance(given, np.timedelta64):
-        return "-" * bool(given < np.timedelta64(0, "us")) + str(abs(given).item()).removesuffix(
-            ", 0:00:00"
-        )
+        sign = "-" if given < np.timedelta64(0, "us") else ""
+        return sign + str(abs(given).item()).removesuffix(", 0:00:00")
     return number(given, digits)
 
 
@@ -75,7 +74,7 @@ def output_label(model: Model, output: int) -> str:
     if model.outputs == 1:
         classes = model.classes or ()
         return class_label(classes[1]) if len(classes) == 2 else ""
-    if model.params.objective.startswith("multi:") or len(model.classes or ()) > 2:
+    if has_output_per_class(model):
         return class_label(output_choices(model)[output])
     for kind in ("quantile", "expectile"):
         levels = getattr(model.params, f"{kind}_alpha") or ()

@@ -13,8 +13,8 @@ from hornbeam.data.values import canonical
 from hornbeam.model import Forest, Model
 from hornbeam.model.checks import MAX_NODES, check_depth, check_model, require, within_limit
 from hornbeam.model.forest import LEAF, take_runs
-from hornbeam.runtime.jit import kernel
-from hornbeam.runtime.spans import F64, I32, I64, F64x2, starts_of
+from hornbeam.model.means import fill_means
+from hornbeam.runtime.spans import I64, starts_of
 
 MAX_CODES = 2**22  # of all features together, where a file gives codes without names
 _PER_NODE = ("feature", "threshold", "default_left", "gain", "cover", "value")
@@ -98,19 +98,5 @@ def category_columns(
 def finish(model: Model) -> Model:
     """Check a newly read model, and give each split the mean of its leaves by cover."""
     forest = check_model(model).forest
-    _fill_means(forest.tree_start, forest.left, forest.cover, forest.value)
+    fill_means(forest.tree_start, forest.left, forest.cover, forest.value)
     return model
-
-
-@kernel
-def _fill_means(tree_start: I64, left: I32, cover: F64, value: F64x2) -> None:
-    for tree in range(len(tree_start) - 1):
-        root = tree_start[tree]
-        for node in range(tree_start[tree + 1] - 1, root - 1, -1):
-            if left[node] != LEAF:
-                child = root + left[node]
-                total = cover[child] + cover[child + 1]
-                share = cover[child] / total if 0 <= cover[child] <= total != 0 else 0.5
-                for output in range(value.shape[1]):
-                    first, second = value[child, output], value[child + 1, output]
-                    value[node, output] = share * first + (1 - share) * second

@@ -11,23 +11,17 @@ from hornbeam.metrics import (  # noqa: F401 - importing a family makes its name
     survival,
 )
 from hornbeam.metrics.base import METRICS, Metric, Scorer
-from hornbeam.metrics.links import Link, Transform
+from hornbeam.metrics.links import Link
 from hornbeam.params import Params
 
-__all__ = [
-    "METRICS",
-    "Metric",
-    "Scorer",
-    "metric_for",
-]
+__all__ = ["METRICS", "Metric", "Scorer", "metric_for"]
 
 
-def metric_for(name: str, params: Params, transform: Transform) -> Metric:
+def metric_for(name: str, params: Params, link: Link) -> Metric:
     """The metric with a name such as "rmse" or "ndcg@10", for an objective's `transform`."""
     family = name.partition("@")[0].removesuffix("-")
     if family not in METRICS:
         nearest = difflib.get_close_matches(family, METRICS, 1)
         hint = f"did you mean {nearest[0]!r}?" if nearest else f"choose from {', '.join(METRICS)}"
         raise ParameterError(f"unknown metric {name!r}; {hint}")
-    link = transform if isinstance(transform, Link) else Link(transform)
     return METRICS[family](name, params, link)

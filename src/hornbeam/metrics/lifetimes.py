@@ -22,7 +22,7 @@ _FAR = 1e8
 
 
 def time_bounds(targets: Targets, user: str) -> tuple[F64, F64]:
-    """The bounds as given, or else from labels as Cox's loss reads them."""
+    """The bounds as given, or else from labels that are times, negated if censored."""
     lower, upper = targets.lower_bound, targets.upper_bound
     if lower is None and upper is None and targets.label is not None:
         (label,) = checked_labels(targets, user, REAL, single=True)

@@ -13,6 +13,7 @@ from hornbeam.explain.inputs import (
     base_margin_of,
     column_of,
     count_of,
+    has_output_per_class,
     model_of,
     output_of,
     sample_rows,
@@ -20,7 +21,7 @@ from hornbeam.explain.inputs import (
 )
 from hornbeam.explain.plots import canvas
 from hornbeam.explain.plots.canvas import BLUE, GREY, LOW_TO_HIGH, ORANGE, PALE, SERIES, Axes
-from hornbeam.explain.scales import is_multiclass, margin_unit, prediction_unit, predictions
+from hornbeam.explain.scales import margin_unit, prediction_unit, predictions
 from hornbeam.explain.shapley import Explainer
 from hornbeam.explain.wording import counted, label, number, of_output, output_label, value_label
 from hornbeam.model.model import Model
@@ -195,7 +196,7 @@ def plot_waterfall(
         DenseTable(cells[None]), None, start, background=references
     )[0]
     margin = values.sum(axis=1)
-    likeliest = int(margin.argmax()) if is_multiclass(model) else 0
+    likeliest = int(margin.argmax()) if has_output_per_class(model) else 0
     place = likeliest if output is None else output_of(output, model)
     base, effects, schema = values[place, -1], values[place, :-1], model.schema
     order = ranking(effects[None, None])

@@ -1,5 +1,6 @@
 """Partial dependence plots."""
 
+import dataclasses
 from typing import Any
 
 import numpy as np
@@ -7,11 +8,10 @@ from numpy.typing import NDArray
 
 from hornbeam.data.schema import NUMBER, Column, Schema
 from hornbeam.data.table import Table
-from hornbeam.explain.dependence import PartialDependence, partial_dependence
+from hornbeam.explain.dependence import PartialDependence, features_of, partial_dependence
 from hornbeam.explain.inputs import (
     base_margin_of,
     column_of,
-    feature_of,
     model_of,
     output_of,
     table_of,
@@ -48,17 +48,18 @@ def plot_partial_dependence(
     arguments are those of `partial_dependence`.
     """
     model = model_of(model)
-    chosen = None if output is None else [output_of(output, model)]
     if points is None:
-        several = feature if isinstance(feature, list | tuple) else [feature]
-        features = [feature_of(one, model.schema) for one in several]
+        features = features_of(feature, model.schema)
         points = 16 if len(features) > 1 or any(map(model.schema.is_categorical, features)) else 60
     options = {"sample_weight": sample_weight, "output_margin": output_margin, "max_rows": max_rows}
     table = table_of(X, model.schema)
     start = base_margin_of(X, model, table.rows, base_margin)
     options["base_margin"] = None if start is None else start.T
     found = partial_dependence(model, table, feature, values=values, points=points, **options)
-    average = found.average.reshape(*map(len, found.grids), model.outputs)
+    average = found.average.reshape(*map(len, found.grids), -1)
+    # A median of trees is one output.
+    model = dataclasses.replace(model, intercept=model.intercept[: average.shape[-1]])
+    chosen = None if output is None else [output_of(output, model)]
     varying = np.argsort(-np.ptp(average.reshape(-1, model.outputs), axis=0), kind="stable")
     outputs = chosen or sorted(varying[: len(SERIES) if len(found.grids) == 1 else 1].tolist())
     unit = f"Mean {margin_unit(model) if output_margin else prediction_unit(model)}"
