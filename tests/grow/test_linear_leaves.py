@@ -19,11 +19,20 @@ def features_above(forest, node):
 
 @pytest.mark.parametrize("terms", [1, 3, 8])
 @pytest.mark.parametrize("rows", [150, 6000])
-def test_each_leaf_is_a_ridge_regression(terms, rows):
+@pytest.mark.parametrize(
+    "shape",
+    [
+        {},
+        {"tree_method": "exact", "gamma": 12, "max_depth": 7},
+        {"grow_policy": "lossguide", "max_leaves": 20, "max_depth": 0, "nthread": 4},
+    ],
+    ids=["levels", "pruned", "best first"],
+)
+def test_each_leaf_is_a_ridge_regression(terms, rows, shape):
     X, y = mixed_data(rows + 200)
     X[rows:] *= 3
     weight = np.random.default_rng(0).choice([0, 1, 2.5], rows)
-    params = {"eta": 0.5, "max_depth": 4, "linear_lambda": 2}
+    params = {"eta": 0.5, "max_depth": 4, "linear_lambda": 2} | shape
     plain = fit(X[:rows], y[:rows], 1, weight, **params)
     expected, leaves = margins(plain, X)[:, 0], slow_leaves(plain.forest, X)[:, 0]
     for leaf in np.unique(leaves):

@@ -206,11 +206,11 @@ class Grower:
                 growth=growth,
                 record=self._record,
                 values=values,
-                leaf_stop=np.zeros_like(growth.leaf_node),
                 prior=self._settings.params.linear_lambda * self._settings.row_hessian,
             )
         space.slope_fit.rate = rate
-        slopes.group_by_leaf.unchecked(space.slope_fit)
+        if growth.rule.prune_below:
+            slopes.list_rows_again.unchecked(growth)
         team.run(slopes.fit_leaf, space.slope_fit, 2 * growth.leaf_count - 1)
 
     def route(

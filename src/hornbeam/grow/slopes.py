@@ -12,7 +12,7 @@ from hornbeam.model.slopes import CENTRE, FEATURE, HIGHEST, LOWEST, SLOPE, offse
 from hornbeam.params.declared import MAX_LINEAR_TERMS
 from hornbeam.runtime import simd
 from hornbeam.runtime.jit import helper, kernel, task
-from hornbeam.runtime.spans import F64, I32, I64, F64x2, clear, scratch
+from hornbeam.runtime.spans import F64, I32, F64x2, clear, scratch
 from hornbeam.runtime.structs import Struct
 
 _STRIP = 128
@@ -25,26 +25,21 @@ class SlopeFit(Struct):
     growth: Growth
     record: Record
     values: F64x2  # (features, rows)
-    leaf_stop: I64
     prior: float  # a hessian that holds each slope towards 0
     rate: float
 
 
 @kernel
-def group_by_leaf(state: SlopeFit) -> None:
-    """A counting sort, into the shard's lists of rows, which the tree no longer needs."""
-    shard, rows, filled = state.growth.shard, state.growth.shard.rows[0], 0
-    stop = state.leaf_stop[: state.growth.leaf_count]
-    clear(stop)
+def list_rows_again(growth: Growth) -> None:
+    """After pruning, a leaf's list of rows may have been written over by its descendants'."""
+    shard = growth.shard
+    for leaf in range(growth.leaf_count):
+        shard.stop[growth.leaf_node[leaf]] = shard.start[growth.leaf_node[leaf]]
     for row in range(shard.count):
-        stop[max(shard.leaf[row], 0)] += shard.leaf[row] != NONE
-    for leaf in range(len(stop)):
-        stop[leaf], filled = filled, filled + stop[leaf]
-    for row in range(shard.count):
-        leaf = shard.leaf[row]
-        if leaf != NONE:
-            rows[stop[leaf]] = row
-            stop[leaf] += 1
+        if shard.leaf[row] != NONE:
+            node = growth.leaf_node[shard.leaf[row]]
+            shard.rows[growth.nodes.depth[node] & 1, shard.stop[node]] = row
+            shard.stop[node] += 1
 
 
 @helper
@@ -158,16 +153,10 @@ def fit_leaf(state: SlopeFit, place: int, thread: int) -> None:
     growth, node = state.growth, state.growth.queue[place]
     if growth.nodes.kept[node]:
         return
-    leaf, stops, terms = (
-        growth.nodes.leaf[node],
-        state.leaf_stop,
-        state.record.slopes[state.record.root + place],
-    )
-    rows = growth.shard.rows[0][stops[leaf - 1] if leaf else 0 : stops[leaf]]
-    terms, equations = (
-        terms[: _choose_features(growth, node, terms)],
-        scratch(_EQUATIONS, np.float64),
-    )
+    shard, terms = growth.shard, state.record.slopes[state.record.root + place]
+    rows = shard.rows[growth.nodes.depth[node] & 1][shard.start[node] : shard.stop[node]]
+    terms = terms[: _choose_features(growth, node, terms)]
+    equations = scratch(_EQUATIONS, np.float64)
     clear(equations)
     _find_range(state, rows, terms)
     mass = _add_up(state, rows, terms, equations)

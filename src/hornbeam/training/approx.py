@@ -9,13 +9,17 @@ from typing import Any
 import numpy as np
 
 from hornbeam.data.columns import Columns, empty_columns, stored_bytes
-from hornbeam.data.cuts import Cuts, choose_edges, edges_of, whole_weights
+from hornbeam.data.cuts import Cuts, choose_edges, edges_of
 from hornbeam.data.page import fill_page, make_page
 from hornbeam.params.declared import MAX_BINS
 from hornbeam.runtime.jit import helper, task
+from hornbeam.runtime.simd import reinterpret
 from hornbeam.runtime.spans import F64, I64, F32x2, I32x2, I64x2, clear, starts_of, view_as
 from hornbeam.runtime.structs import Struct
+from hornbeam.runtime.system import atomic_add, atomic_max
 from hornbeam.runtime.team import Team
+
+_BLOCK = 4096
 
 
 def fine_bins(max_bin: int) -> int:
@@ -26,8 +30,12 @@ class _Recut(Struct):
     fine: Columns
     coarse: Columns
     features: I64  # those with more fine bins than coarse
-    weights: I64  # per row
-    total: int
+    hessian: F32x2  # (outputs of the tree, rows)
+    given: F64  # weights, or empty
+    mass: F64  # per row: the hessian times the weight
+    largest: I64  # (2,): the largest mass, as bits, and 1 if any has changed
+    weights: I64  # the masses as integers
+    total: I64  # (1,)
     sums: I64x2  # (threads, fine bins)
     tables: I32x2  # (threads, fine bins): the coarse bin of each
 
@@ -55,25 +63,52 @@ class Recutter:
             fine=fine,
             coarse=coarse,
             features=np.flatnonzero(~is_fixed),
+            mass=np.full(fine.rows, np.nan),
+            largest=np.zeros(2, np.int64),
+            weights=np.zeros(fine.rows, np.int64),
+            total=np.zeros(1, np.int64),
             sums=np.zeros(room, np.int64),
             tables=np.zeros(room, np.int32),
         )
-        self._last = np.zeros(0)
         self.page = make_page(coarse, [], team)
 
     def recut(self, team: Team, hessian: F32x2, weight: F64 | None) -> None:
         state = self._state
         if len(state.features) == 0:
             return
-        mass = hessian.sum(axis=0, dtype=np.float64)
-        mass = mass if weight is None else mass * weight
-        if np.array_equal(mass, self._last):
+        state.hessian, state.given = hessian, np.zeros(0) if weight is None else weight
+        state.largest[:], state.total[:], blocks = 0, 0, -(-len(state.mass) // _BLOCK)
+        team.run(_find_mass, state, blocks)
+        if not state.largest[1]:
             return
-        self._last = mass
-        state.weights = whole_weights(np.where((mass > 0) & (mass < np.inf), mass, 0))
-        state.total = int(state.weights.sum())
+        team.run(_round_mass, state, blocks)
         team.run(_recut_feature, state, len(state.features))
         fill_page(self.page, team)
+
+
+@task
+def _find_mass(state: _Recut, block: int, thread: int) -> None:
+    largest, has_changed = 0, False
+    for row in range(block * _BLOCK, min((block + 1) * _BLOCK, len(state.mass))):
+        mass = 0.0
+        for output in range(len(state.hessian)):
+            mass += state.hessian[output, row]
+        mass *= state.given[row] if len(state.given) else 1.0
+        mass = mass if 0 < mass < np.inf else 0.0
+        has_changed |= mass != state.mass[row]
+        state.mass[row], largest = mass, max(largest, reinterpret(mass, np.int64))
+    atomic_max(state.largest, 0, largest)
+    atomic_max(state.largest, 1, has_changed)
+
+
+@task
+def _round_mass(state: _Recut, block: int, thread: int) -> None:
+    """By the power of two that brings the largest mass just under 2**30."""
+    scale, total = reinterpret(min(2075 - (state.largest[0] >> 52), 2046) << 52, np.float64), 0
+    for row in range(block * _BLOCK, min((block + 1) * _BLOCK, len(state.mass))):
+        state.weights[row] = weight = int(np.ceil(state.mass[row] * scale))
+        total += weight
+    atomic_add(state.total, 0, total)
 
 
 @helper
@@ -96,7 +131,7 @@ def _recut_feature(state: _Recut, item: int, thread: int) -> None:
     clear(sums)
     if fine.is_sparse:
         first, stop = fine.entry_start[feature], fine.entry_start[feature + 1]
-        sums[fine.absent_bin[feature]] = state.total
+        sums[fine.absent_bin[feature]] = state.total[0]
         for i in range(first, stop):
             sums[fine.entry_bin[i]] += state.weights[fine.entry_row[i]]
             sums[fine.absent_bin[feature]] -= state.weights[fine.entry_row[i]]
