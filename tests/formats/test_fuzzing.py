@@ -174,7 +174,9 @@ def test_changes_under_a_fresh_checksum(files, name):
             )
         elif choice < 0.6:
             changed[key] = pick(rng, [array[1:], array.astype(bool), array[None]])
-        data = container.pack(header if choice < 0.6 else with_another_part(rng, header), changed)
+        data = b"".join(
+            container.pack(header if choice < 0.6 else with_another_part(rng, header), changed)
+        )
         return files[name].replace(record.encode(), data.hex().encode()) if name == "json" else data
 
     assert_survives(files[name], damage)

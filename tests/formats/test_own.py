@@ -125,10 +125,14 @@ def test_a_claim_of_a_trillion_nodes_is_refused():
 def test_later_additions_are_skipped_unless_required():
     model = random_model()
     header, arrays = own.describe(model), {**own.arrays_of(model.forest), "slopes": np.ones(3)}
-    assert_same_model(formats.from_bytes(container.pack(header | {"new": 1}, arrays)), model)
+
+    def with_addition(addition):
+        return formats.from_bytes(b"".join(container.pack(header | addition, arrays)))
+
+    assert_same_model(with_addition({"new": 1}), model)
     for addition in ({"requires": ["linear leaves"]}, {"params": {"linear_tree": True}}):
         with pytest.raises(ModelError, match=r"linear.*newer Hornbeam"):
-            formats.from_bytes(container.pack(header | addition, arrays))
+            with_addition(addition)
 
 
 def test_a_refused_save_leaves_the_old_file(tmp_path):

@@ -80,7 +80,7 @@ def from_bytes(buffer: bytes | bytearray | memoryview) -> Model:
 
 def _write(model: Model, format: str) -> list[Any]:
     if format == "hornbeam":
-        return [own.write(model)]
+        return own.write(model)
     if model.derived is not None:
         raise ModelError(
             f"a *.{format} file cannot hold this model's derived features (target statistics, "

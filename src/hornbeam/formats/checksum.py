@@ -7,6 +7,7 @@ only the last 300 blocks.
 """
 
 import zlib
+from typing import Any
 
 import numpy as np
 
@@ -19,22 +20,22 @@ _RING_BYTES = _RING * _BLOCK
 LEAST_FOLDED = 1 << 16  # bytes
 
 
-def crc32(data: memoryview) -> int:
+def crc32(data: Any, before: int = 0) -> int:
     """As `zlib.crc32`."""
     octets = np.frombuffer(data, np.uint8)
     if len(octets) < LEAST_FOLDED:
-        return zlib.crc32(data)
+        return zlib.crc32(data, before)
     whole, kept = len(octets) & -_BLOCK, np.empty(_KEPT * _BLOCK, np.uint8)
-    _fold.unchecked(octets[:whole], kept)
-    return zlib.crc32(data[whole:], zlib.crc32(kept.data, 0xFFFFFFFF))
+    _fold.unchecked(octets[:whole], ~before, kept)
+    return zlib.crc32(octets[whole:].data, zlib.crc32(kept.data, 0xFFFFFFFF))
 
 
 @kernel
-def _fold(octets: U8, kept: U8) -> None:
+def _fold(octets: U8, register: int, kept: U8) -> None:
     ring, cleared = scratch(_RING_BYTES, np.uint8), len(octets) // _BLOCK - _KEPT
     clear(ring)
-    for byte in range(4):  # the checksum's starting value, from here added to the first block alone
-        ring[(_RING - _KEPT) * _BLOCK + byte] = 0xFF
+    for byte in range(4):  # from here it is added to the first block alone
+        ring[(_RING - _KEPT) * _BLOCK + byte] = register >> 8 * byte
     for block in range(cleared + _KEPT):
         total = simd.load(octets, block * _BLOCK, _BLOCK)
         for lag in (145, 183, 211, _KEPT):

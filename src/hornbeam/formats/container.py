@@ -30,7 +30,8 @@ _TYPES = ("|b1", "|i1", "|u1", "<i2", "<u2", "<i4", "<u4", "<i8", "<u8", "<f4", 
 Arrays = Mapping[str, NDArray[Any]]
 
 
-def pack(header: Mapping[str, Any], arrays: Arrays) -> bytearray:
+def pack(header: Mapping[str, Any], arrays: Arrays) -> list[Any]:
+    """The file, in pieces that refer to the arrays."""
     stored = {
         name: np.ascontiguousarray(array, array.dtype.newbyteorder("<"))
         for name, array in arrays.items()
@@ -41,9 +42,11 @@ def pack(header: Mapping[str, Any], arrays: Arrays) -> bytearray:
     for array in stored.values():
         parts += [array.reshape(-1).view(np.uint8), bytes(-array.nbytes % 8)]
     size = _OPENING.size + _SIZES.size + sum(map(len, parts))
-    data = bytearray().join([bytes(_OPENING.size), _SIZES.pack(size, len(parts[0])), *parts])
-    _OPENING.pack_into(data, 0, MAGIC, VERSION, crc32(memoryview(data)[_OPENING.size :]))
-    return data
+    parts.insert(0, _SIZES.pack(size, len(parts[0])))
+    checksum = 0
+    for part in parts:
+        checksum = crc32(part, checksum)
+    return [_OPENING.pack(MAGIC, VERSION, checksum), *parts]
 
 
 def unpack(data: bytes) -> tuple[dict[str, Any], Arrays]:

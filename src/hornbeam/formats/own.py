@@ -23,7 +23,7 @@ from hornbeam.params import SETTINGS, Params, parse
 KNOWN_PARTS: frozenset[str] = frozenset({"derived", "slopes"})
 
 
-def write(model: Model) -> bytearray:
+def write(model: Model) -> list[Any]:
     arrays = dict(arrays_of(model.forest))
     if model.derived is not None:
         arrays |= {f"derived {name}": getattr(model.derived, name) for name in DERIVED_ARRAYS}

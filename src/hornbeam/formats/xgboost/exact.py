@@ -54,7 +54,7 @@ def write(model: Model, written: Forest, rounded: container.Arrays) -> bytes:
         arrays |= {f"later {name}": array for name, array in own.arrays_of(later).items()}
     reserved = {name: text for name, text in model.attributes.items() if name in RESERVED}
     header = own.describe(dataclasses.replace(model, attributes=reserved))
-    return binascii.b2a_hex(container.pack(header, arrays))
+    return binascii.b2a_hex(b"".join(container.pack(header, arrays)))
 
 
 def _corrections(
