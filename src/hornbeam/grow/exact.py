@@ -32,6 +32,7 @@ from hornbeam.runtime.spans import (
     I64x2,
     clear,
     copy_into,
+    scratch,
     starts_of,
 )
 from hornbeam.runtime.structs import Address, Struct
@@ -39,6 +40,7 @@ from hornbeam.runtime.target import HAS_AVX512
 from hornbeam.runtime.team import call, run
 
 _ROW = (1 << 32) - 1
+_MOST_AHEAD = 1 << 17
 _MOST_BLOCKS, _LEAST_BLOCK = 128, 2048
 
 
@@ -59,6 +61,7 @@ def sort_entries(columns: Columns, weight: F64 | None) -> SortedEntries:
         _find_missing(columns, rows[weight > 0], bins, has_missing)
     counts[cuts.start[:-1] + default_bin] = 0
     cell_start = starts_of(counts)
+    del counts  # as large as the entries
     feature_start, total = cell_start[cuts.start], cell_start[-1]
     goals = np.linspace(0, total, min(_MOST_BLOCKS, total // _LEAST_BLOCK + 1) + 1)
     block_start = np.unique(feature_start[np.searchsorted(feature_start, goals)])
@@ -231,18 +234,35 @@ def _part_entries(state: ExactSearch, block: int, left: int, spill: I64) -> None
 
 
 @helper
-def _add_up(growth: Growth, desk: Desk, entries: I64, missing_cell: int, cell_of: I32) -> int:
-    """Running totals at each distinct cell, after the missing one. Returns how many."""
-    last, width = 0, growth.lanes_at_a_time
-    cell_of[0] = missing_cell
+def _add_up(
+    growth: Growth, desk: Desk, entries: I64, missing_cell: int, cell_of: I32, ahead: int
+) -> int:
+    """Running totals at each distinct cell, after the missing one. Returns how many.
+
+    Meanwhile the entries so far `ahead`, which are parted next, are fetched from memory.
+    """
+    last, width, gathered = 0, growth.lanes_at_a_time, scratch(8, np.int64)
+    whole = (len(entries) - 1) & -8 if HAS_AVX512 else 0
     for lane in range(growth.rule.lanes):
         values, running = _lane_values(growth, lane), desk.cells[lane]
-        last, previous, total = 0, missing_cell, 0
-        running[0] = 0
-        for i in range(len(entries)):
-            cell, value = entries[i] >> 32, values[(entries[i] & _ROW) * width]
+        running[0], cell_of[0] = 0, missing_cell
+        last, carry = int(entries[0] >> 32 != missing_cell), simd.splat(np.int64(0), 8)
+        for at in range(0, whole, 8):
+            simd.prefetch(entries, at + ahead)
+            for k in range(8):
+                gathered[k] = values[(entries[at + k] & _ROW) * width]
+            totals = simd.running_total(simd.load(gathered, 0, 8))
+            cells = simd.load(entries, at, 8) >> 32
+            is_last = simd.load(entries, at + 1, 8) >> 32 != cells
+            simd.store(running, last, simd.compress(totals + carry, is_last))
+            simd.store(cell_of, last, simd.convert(simd.compress(cells, is_last), np.int32))
+            last += simd.count_ones(simd.mask_bits(is_last))
+            carry += totals[7]
+        previous, total = entries[whole] >> 32, carry[0]
+        for i in range(whole, len(entries)):
+            cell = entries[i] >> 32
             last += cell != previous
-            total += value
+            total += values[(entries[i] & _ROW) * width]
             running[last], cell_of[last], previous = total, cell, cell
     return last + 1
 
@@ -278,10 +298,12 @@ def _beyond(edges: F64, highest: float) -> float:
 
 
 @helper
-def _scan_numbers(state: ExactSearch, thread: int, node: int, feature: int, entries: I64) -> None:
+def _scan_numbers(
+    state: ExactSearch, thread: int, node: int, feature: int, entries: I64, ahead: int
+) -> None:
     growth, desk, cell_of = state.growth, state.growth.desks[thread], state.candidate_cell[thread]
     missing_cell, values = growth.cuts.start[feature], growth.cuts.values
-    count = _add_up(growth, desk, entries, missing_cell, cell_of)
+    count = _add_up(growth, desk, entries, missing_cell, cell_of, ahead)
     default_cell = missing_cell + state.source.default_bin[feature]
     count = _complete(growth, desk, node, default_cell, cell_of, count)
     first, stop = 0, (count + 7) & -8
@@ -336,6 +358,7 @@ def search_block(state: ExactSearch, item: int, thread: int) -> None:
         _fill_root(state, block)
     elif _either_wanted(growth, left):
         _part_entries(state, block, left, state.spill[thread])
+    ahead = min(_MOST_AHEAD, state.stop[left + (left > 0), block] - state.start[left, block])
     for node in range(left, min(left + 2, growth.node_count)):
         if not nodes.wanted[node]:
             continue
@@ -346,5 +369,5 @@ def search_block(state: ExactSearch, item: int, thread: int) -> None:
                 if growth.cuts.categorical[feature]:
                     _scan_categories(state, thread, node, feature, entries[first:stop])
                 else:
-                    _scan_numbers(state, thread, node, feature, entries[first:stop])
+                    _scan_numbers(state, thread, node, feature, entries[first:stop], ahead)
             first = stop
