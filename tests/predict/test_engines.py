@@ -36,6 +36,7 @@ LAYOUTS = {
     "float64": DenseTable,
     "float32": lambda rows: DenseTable(rows.astype(np.float32)),
     "columns": lambda rows: DenseTable(list(rows.T)),
+    "sparse float32": lambda rows: SparseTable(sparse.csr_array(rows.astype(np.float32))),
     "sparse": lambda rows: SparseTable(sparse.csr_array(rows)),
 }
 ENGINES = [DIRECT, LOCKSTEP, LEVELS]

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from hornbeam.data.table import SparseTable
+from hornbeam.data.table import SparseTable, entry_value
 from hornbeam.runtime.jit import kernel
 from hornbeam.runtime.ordering import count_below
 from hornbeam.runtime.spans import F64, I32, I64, starts_of
@@ -56,7 +56,7 @@ def _list(table: SparseTable, rows: I64, entries: Entries, free: I64) -> None:
                 break
             at = free[place]
             if at >= 0:
-                entries.row[at], entries.value[at] = rows[i], table.value[entry]
+                entries.row[at], entries.value[at] = rows[i], entry_value(table, entry)
                 free[place] = at + 1
 
 

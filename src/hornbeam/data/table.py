@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from hornbeam.runtime.jit import helper, kernel
-from hornbeam.runtime.spans import F64, I32, I64, F64x2, data_address, span_at
+from hornbeam.runtime.spans import F32, F64, I32, I64, F64x2, data_address, span_at
 from hornbeam.runtime.structs import Struct
 
 # A column of any other type is converted to float64.
@@ -95,17 +95,20 @@ class SparseTable(Struct):
     width: int
     row_start: I64
     feature: I32
-    value: F64
+    singles: F32  # the values, if they are float32,
+    doubles: F64  # or else
     absent: F64  # per feature: what an entry that is not stored reads as, usually 0
 
     def __init__(self, matrix: Any, absent: ArrayLike = 0.0) -> None:
         """From a SciPy CSR matrix that is in canonical form and has passed its format check."""
+        is_single = matrix.dtype == np.float32
+        self.value = np.ascontiguousarray(matrix.data, np.float32 if is_single else np.float64)
         super().__init__(
+            **{"singles" if is_single else "doubles": self.value},
             rows=matrix.shape[0],
             width=matrix.shape[1],
             row_start=np.ascontiguousarray(matrix.indptr, np.int64),
             feature=np.ascontiguousarray(matrix.indices, np.int32),
-            value=np.ascontiguousarray(matrix.data, np.float64),
             absent=np.full(matrix.shape[1], absent, np.float64),
         )
 
@@ -113,7 +116,7 @@ class SparseTable(Struct):
     def matrix(self) -> Any:
         from scipy import sparse
 
-        parts = (self.value, self.feature, self.row_start)
+        parts = (self.value.astype(np.float64, copy=False), self.feature, self.row_start)
         return sparse.csr_array(parts, shape=(self.rows, self.width))
 
     def take(self, rows: NDArray[np.integer[Any]] | slice) -> "SparseTable":
@@ -132,6 +135,11 @@ class SparseTable(Struct):
 
 
 Table = DenseTable | SparseTable
+
+
+@helper(inline=True)
+def entry_value(table: SparseTable, entry: int) -> float:
+    return np.float64(table.singles[entry]) if len(table.singles) else table.doubles[entry]
 
 
 @helper

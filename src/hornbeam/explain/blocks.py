@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hornbeam.data.table import DenseTable, SparseTable, Table, read_column
+from hornbeam.data.table import DenseTable, SparseTable, Table, entry_value, read_column
 from hornbeam.explain.plan import COLUMN, FLAGS, HAS_CATEGORIES, NODE, THRESHOLD, Plan
 from hornbeam.predict.nodes import goes_right
 from hornbeam.runtime.jit import helper
@@ -76,7 +76,7 @@ def read_block(job: Job, first: int, count: int, values: F64x2) -> None:
         for entry in range(table.row_start[first + row], table.row_start[first + row + 1]):
             column = plan.column[table.feature[entry]]
             if column >= 0:
-                values[column, row] = table.value[entry]
+                values[column, row] = entry_value(table, entry)
 
 
 @helper

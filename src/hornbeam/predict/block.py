@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from hornbeam.data.table import FLOAT32, INT8, INT16, UINT8, read_column
+from hornbeam.data.table import FLOAT32, INT8, INT16, UINT8, entry_value, read_column
 from hornbeam.predict.columns import Columns, rank_of
 from hornbeam.predict.crowns import Crowns
 from hornbeam.predict.job import Job
@@ -186,4 +186,4 @@ def _read_sparse(batch: Batch, first: int, thread: int) -> None:
         for entry in range(table.row_start[first + row], table.row_start[first + row + 1]):
             slot = packed.slot[table.feature[entry]]
             for column in range(columns.first_of_slot[slot], columns.first_of_slot[slot + 1]):
-                ranks[column, row] = rank_of(columns, column, table.value[entry])
+                ranks[column, row] = rank_of(columns, column, entry_value(table, entry))

@@ -14,6 +14,7 @@ from hornbeam.data.table import (
     DenseTable,
     SparseTable,
     Table,
+    entry_value,
 )
 from hornbeam.predict.nodes import place_of
 from hornbeam.runtime.jit import helper
@@ -58,7 +59,7 @@ def start_margins(job: Job, first: int, stop: int) -> None:
 @helper
 def sparse_value(table: SparseTable, row: int, feature: int) -> float:
     place = place_of(table.feature, table.row_start[row], table.row_start[row + 1], feature)
-    return table.value[place] if place >= 0 else table.absent[feature]
+    return entry_value(table, place) if place >= 0 else table.absent[feature]
 
 
 @helper(inline=True)

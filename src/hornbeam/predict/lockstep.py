@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hornbeam.data.table import SparseTable
+from hornbeam.data.table import SparseTable, entry_value
 from hornbeam.model.slopes import added_by
 from hornbeam.predict.job import Job, dense_value, start_margins
 from hornbeam.predict.packed import Packed, cell_of, step
@@ -107,7 +107,9 @@ def _scatter(packed: Packed, table: SparseTable, row: int, cells: F64, undo: boo
     for entry in range(table.row_start[row], table.row_start[row + 1]):
         feature = table.feature[entry]
         put_cells(
-            cells, packed.slot[feature], table.absent[feature] if undo else table.value[entry]
+            cells,
+            packed.slot[feature],
+            table.absent[feature] if undo else entry_value(table, entry),
         )
 
 

@@ -88,7 +88,7 @@ def stored_column(table: DenseTable, feature: int) -> Encoded:
 
 def _stored_sparsely(table: SparseTable, feature: int, entries: NDArray[np.intp]) -> Encoded:
     absent = table.absent[feature] if len(entries) < table.rows else np.nan
-    return Encoded(with_absent(table.value[entries], absent))
+    return Encoded(with_absent(table.matrix.data[entries], absent))
 
 
 def _codes(stored: Encoded) -> NDArray[np.signedinteger[Any]]:
@@ -140,7 +140,7 @@ def _recode_sparse(
         table = SparseTable(canonical_rows(table.matrix, places), table.absent[list(places)])
         columns = {at: columns[place] for at, place in enumerate(places) if place in columns}
     special = columns.keys() | wanted.columns.keys()
-    values, absent = table.value, table.absent.copy()
+    values, absent = table.matrix.data, table.absent.copy()
     if special or not math.isnan(missing):
         markers = [missing, rounded_marker(missing, np.dtype(np.float32))]
         values = np.where(np.isin(values, markers), np.nan, values)

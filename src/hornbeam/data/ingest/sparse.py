@@ -57,7 +57,7 @@ def with_absent(stored: NDArray[Any], absent: Any) -> NDArray[Any]:
     return np.append(stored, stored.dtype.type(absent))
 
 
-def table_of(matrix: Any, values: NDArray[np.float64], absent: Any) -> SparseTable:
+def table_of(matrix: Any, values: NDArray[Any], absent: Any) -> SparseTable:
     """A table with the matrix's pattern and other values."""
     matrix = copy.copy(matrix)
     matrix.data = values
@@ -66,7 +66,7 @@ def table_of(matrix: Any, values: NDArray[np.float64], absent: Any) -> SparseTab
 
 def encode_sparse(matrix: Any, schema: Schema, missing: float) -> SparseTable:
     marker = rounded_marker(missing, matrix.dtype)
-    values = matrix.data.astype(np.float64, copy=bool(schema.columns) or marker == marker)
+    values = matrix.data.astype(np.float64) if schema.columns or marker == marker else matrix.data
     if marker == marker:
         values[values == marker] = np.nan
     absent = np.full(schema.width, np.nan if schema.absent_is_missing or missing == 0 else 0.0)
