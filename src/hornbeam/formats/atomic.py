@@ -29,9 +29,9 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
         raise OSError(error.errno, error.strerror, str(given)) from None
     try:
         yield temporary
-        if old_mode is not None:  # which must not go before the new file is safe from a power cut
-            with temporary.open("ab", buffering=0) as written:
-                os.fsync(written.fileno())
+        with temporary.open("ab", buffering=0) as written:
+            os.fsync(written.fileno())
+        if old_mode is not None:
             temporary.chmod(stat.S_IMODE(old_mode))
         temporary.replace(target)
     except BaseException:

@@ -15,9 +15,9 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from zlib_ng.zlib_ng import crc32
 
 from hornbeam.errors import ModelError
-from hornbeam.formats.checksum import crc32
 from hornbeam.model.checks import require
 
 MAGIC = b"\x89HBM\r\n\x1a\n"
