@@ -53,6 +53,27 @@ def test_a_tree_matches_the_slow_one_and_its_levels_are_alike(rows, least_rows, 
             assert len(set(getattr(model.forest, name)[level])) == 1
 
 
+def test_eight_drawn_thresholds_are_all_that_a_feature_of_few_values_has():
+    X, y = mixed_data(500, levels=7)
+    X[:, 5] = np.arange(500) % 20
+    y += 2 * (X[:, 5] == 13)
+    params = {"eta": 1, "max_depth": 4, "grow_policy": "symmetric", "drawn_thresholds": True}
+    model = fit(X, y, 1, None, list("qqqqqc"), **params)
+    expected = y.mean() + slow_tree(X, y - y.mean(), 4, 5, 1)
+    np.testing.assert_allclose(margins(model, X)[:, 0], expected, atol=1e-6)
+
+
+def test_a_drawn_threshold_is_the_best_of_eight_evenly_spaced_ones():
+    x = np.arange(64.0)
+    y = (x >= 30) + np.random.default_rng(0).normal(0, 0.1, 64)
+    sums = np.cumsum(y - y.mean())[:-1]
+    gain = np.append(0, sums**2 / (x[1:] + 1) + sums**2 / (65 - x[1:]))
+    params = {"max_depth": 1, "grow_policy": "symmetric", "drawn_thresholds": True}
+    found = {fit(x[:, None], y, 1, seed=seed, **params).forest.threshold[0] for seed in range(60)}
+    wanted = {first + 8 * gain[first::8].argmax() for first in range(8)}
+    assert set(np.ceil(list(found))) == wanted
+
+
 @pytest.mark.parametrize(
     "params", [{"tree_method": "exact"}, {"max_depth": 0}, {"max_depth": 16, "max_bin": 9000}]
 )

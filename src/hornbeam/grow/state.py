@@ -181,6 +181,7 @@ class Growth(Struct):
     is_symmetric: bool  # a level is searched as a whole, so every node needs its histogram kept
     split_noise: float
     may_skip_rare: bool
+    draws_thresholds: bool
     is_centred: bool
     draws_again: bool
     is_second_look: Counter  # the batch is being searched again, with all of the tree's features

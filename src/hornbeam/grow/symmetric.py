@@ -13,6 +13,7 @@ from hornbeam.grow.gain import candidate_gains, coarsen, node_weight
 from hornbeam.grow.scan import with_noise
 from hornbeam.grow.state import Desk, Growth
 from hornbeam.runtime import simd
+from hornbeam.runtime.hashing import uniform
 from hornbeam.runtime.jit import helper, task
 from hornbeam.runtime.spans import F32, F64, I64, F32x2, I64x2, clear
 from hornbeam.runtime.structs import Address, Struct
@@ -20,6 +21,7 @@ from hornbeam.runtime.team import run
 from hornbeam.runtime.vectors import Vector
 
 _ROUNDING = 2.0**-23  # of a float32 sum, for each term
+_FOR_THRESHOLDS = 1 << 40  # apart from the counters of a node's other draws
 
 
 class LevelSearch(Struct):
@@ -113,6 +115,35 @@ def _best_of_side(
 
 
 @helper
+def _drawn_bin(luck: float, number: int, candidates: int) -> int:
+    """One of 8 that are evenly spaced. Of 8 candidates or fewer, none is passed over."""
+    return (int(luck * candidates) + number * candidates) // 8
+
+
+@helper
+def _best_of_drawn(
+    growth: Growth, desk: Desk, place: int, side: int, candidates: int
+) -> tuple[float, int]:
+    """Many trees then share out a step among nearby thresholds, which smooths their sum."""
+    nodes, rule, feature = growth.nodes, growth.rule, growth.layout.feature[place]
+    luck = uniform(nodes.key[growth.cursor], _FOR_THRESHOLDS + feature)
+    gains, direction = simd.splat(np.float64(0), 8), rule.monotone[feature]
+    for node in range(growth.cursor, growth.node_count):
+        if nodes.has_candidates[node]:
+            cells, first = _left_sides(growth, desk, node, place, side, 0, 0)
+            for lane in range(len(cells)):
+                for number in range(8):
+                    at = first + _drawn_bin(luck, number, candidates)
+                    desk.candidates[lane, number] = cells[lane, at]
+            own = candidate_gains(rule, nodes, node, desk.candidates, 0, desk.sums[1], direction)
+            gains += simd.maximum(own, 0.0)
+    gains, best = coarsen(gains), 0
+    for number in range(8):
+        best = number if gains[number] > gains[best] else best
+    return gains[best], _drawn_bin(luck, best, candidates)
+
+
+@helper
 def _has_missing(growth: Growth, place: int) -> bool:
     found, first = False, growth.layout.cell_start[place]
     for node in range(growth.cursor, growth.node_count):
@@ -134,7 +165,10 @@ def search_place(state: LevelSearch, place: int, thread: int) -> None:
     is_allowed = growth.allowed[growth.nodes.choice[growth.cursor], feature]
     for turn in range(1 + _has_missing(growth, place) if is_allowed else 0):
         side = turn ^ is_categorical
-        gain, bin_ = _best_of_side(growth, desk, place, side, bounds, candidates)
+        if growth.draws_thresholds and not is_categorical:
+            gain, bin_ = _best_of_drawn(growth, desk, place, side, candidates)
+        else:
+            gain, bin_ = _best_of_side(growth, desk, place, side, bounds, candidates)
         if gain > best:
             best, state.bin[place], state.side[place] = gain, bin_, side
     state.gain[place] = with_noise(growth, growth.cursor, feature, best)

@@ -217,6 +217,7 @@ def make_growth(settings: Settings, shape: Shape, is_wide: bool, capacity: int) 
         is_symmetric=settings.is_symmetric,
         may_skip_rare=page.columns.is_sparse and outputs == 1 and not settings.is_symmetric,
         split_noise=params.split_noise,
+        draws_thresholds=params.drawn_thresholds,
         is_centred=settings.criterion.is_centred,
         draws_again=settings.criterion.draws_again and params.colsample_bynode < 1,
         max_depth=settings.max_depth,

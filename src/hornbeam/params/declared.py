@@ -162,6 +162,9 @@ class Params:
     split_noise: float = setting(
         0.0, _PROBABILITY, "Each feature's gain is cut by up to this share, at random."
     )
+    drawn_thresholds: bool = setting(
+        False, FLAG, "Symmetric trees try only 8 thresholds of a feature, drawn for each level."
+    )
     num_parallel_tree: int = setting(1, integer(1, 100_000), "Trees averaged in each round.")
     booster: str = setting("gbtree", choice("gbtree", "dart"), "Either takes the dropout settings.")
     rate_drop: float = setting(0.0, _PROBABILITY, "Dropout: share of trees left out of a round.")
