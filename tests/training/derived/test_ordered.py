@@ -3,8 +3,9 @@ import pytest
 
 from hornbeam.data.schema import Column, Schema
 from hornbeam.data.table import DenseTable
+from hornbeam.data.targets import Targets
 from hornbeam.runtime.team import hire
-from hornbeam.training.derived.ordered import PRIOR_ROWS, Shuffled, marks_of
+from hornbeam.training.derived.ordered import PRIOR_ROWS, Shuffled, marks_of, take_turns
 from hornbeam.training.derived.pairs import choose_pairs
 
 
@@ -13,7 +14,18 @@ def shuffled_of(codes, label, weight=None, query=None):
     columns = {at: Column("category", tuple(range(size))) for at, size in enumerate(sizes)}
     weight = np.ones(len(codes)) if weight is None else weight
     schema = Schema(len(sizes), None, columns)
-    return Shuffled.of(DenseTable(codes), schema, list(columns), label, weight, 0, query)
+    turns = take_turns(np.flatnonzero(weight), Targets(len(codes), query=query), 0)
+    return Shuffled.of(DenseTable(codes), schema, list(columns), label, weight, turns)
+
+
+def test_runs_follow_time_and_clusters_follow_their_last_rows():
+    def runs(**known):
+        rows, stops = take_turns(np.arange(1, 7), Targets(7, **known), 0)
+        return [run.tolist() for run in np.split(rows, stops) if len(run)]
+
+    time = np.array([9, 5, 0, 5, 2, 7, 0])
+    assert runs(time=time) == [[2, 6], [4], [1, 3], [5]]
+    assert runs(time=time, cluster=np.array([2, 1, 0, 1, 2, 0, 2])) == [[4, 6], [1, 3], [2, 5]]
 
 
 @pytest.mark.parametrize("targets", [0, 1, 3])

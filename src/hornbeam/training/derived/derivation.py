@@ -17,11 +17,17 @@ from hornbeam.params import Params
 from hornbeam.predict.deriving import Deriver, beside
 from hornbeam.runtime.collective import Collective
 from hornbeam.runtime.hashing import key_of
-from hornbeam.runtime.spans import F64, I32, I64, F32x2, F64x2, starts_of
+from hornbeam.runtime.spans import F64, I32, F32x2, F64x2, starts_of
 from hornbeam.runtime.team import Team, hire, thread_count
 from hornbeam.training.dataset import Dataset
 from hornbeam.training.derived.number_pairs import with_number_pairs
-from hornbeam.training.derived.ordered import MOST_CATEGORIES_KEPT, Group, Shuffled, marks_of
+from hornbeam.training.derived.ordered import (
+    MOST_CATEGORIES_KEPT,
+    Group,
+    Shuffled,
+    marks_of,
+    take_turns,
+)
 from hornbeam.training.derived.pairs import choose_pairs
 
 Evals = Sequence[tuple[str, Dataset]]
@@ -152,9 +158,13 @@ def _weights(targets: Targets) -> F64:
     return np.ones(targets.rows) if targets.weight is None else targets.weight
 
 
-def _clusters(data: Dataset) -> I64 | None:
-    """A new row comes from a new cluster or query, so no row may see the labels of its own."""
-    return data.targets.query if data.targets.cluster is None else data.targets.cluster
+def _shuffled(
+    params: Params, data: Dataset, columns: list[int], targets: I32, weight: F64
+) -> Shuffled:
+    assert isinstance(data.table, DenseTable)
+    turns = take_turns(np.flatnonzero(weight), data.targets, key_of(params.seed, _FOR_ORDER))
+    label = _labels(params, data.targets, targets)
+    return Shuffled.of(data.table, data.schema, columns, label, weight, turns)
 
 
 def _has_classes(params: Params) -> bool:
@@ -189,8 +199,7 @@ def _begin(
     schema, weight = data.schema, _weights(data.targets)
     singles, paired, dates = _sources(params, schema)
     targets = _choose_targets(params, data.targets)
-    label, seed = _labels(params, data.targets, targets), key_of(params.seed, _FOR_ORDER)
-    shuffled = Shuffled.of(table, schema, paired or singles, label, weight, seed, _clusters(data))
+    shuffled = _shuffled(params, data, paired or singles, targets, weight)
     groups: list[Group] = [(column,) for column in singles]
     if paired and len(targets):
         sets = list(map(set, groups_of(params, schema)))
@@ -241,9 +250,7 @@ def _go_on(params: Params, data: Dataset, table: DenseTable, derived: Derived, t
     if weight.any():
         groups = [tuple(c for c in group if c != NO_COLUMN) for group in derived.groups.tolist()]
         columns = sorted({column for group in groups for column in group})
-        label = _labels(params, data.targets, derived.targets)
-        seed = key_of(params.seed, _FOR_ORDER)
-        shuffled = Shuffled.of(table, data.schema, columns, label, weight, seed, _clusters(data))
+        shuffled = _shuffled(params, data, columns, derived.targets, weight)
         _place(shuffled.tally(groups, team)[1], shuffled, values)
     return values
 

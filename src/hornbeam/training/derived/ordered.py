@@ -1,4 +1,5 @@
-"""Ordered target statistics: the rows are shuffled, and each sees only the labels before it."""
+"""Ordered target statistics: the rows are shuffled, or put in order of time, and each sees only
+the labels before it."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -9,6 +10,7 @@ import numpy as np
 from hornbeam.data.cells import EMPTY, key_with, slot_of, slots_for
 from hornbeam.data.schema import Schema
 from hornbeam.data.table import DenseTable, read_column
+from hornbeam.data.targets import Targets
 from hornbeam.runtime.hashing import draw
 from hornbeam.runtime.jit import helper, kernel
 from hornbeam.runtime.spans import F64, I32, I64, U32, F32x2, F64x2, I32x2, scratch, view_as
@@ -31,7 +33,7 @@ class Shuffled:
     """The rows that have weight, in the order in which they are seen."""
 
     rows: I64  # each one's place in the table
-    stop: I64  # where each query's rows end: they see none of each other. Else, each row's end
+    stop: I64  # where each run of rows ends. The rows of a run see none of each other
     columns: dict[int, int]  # a categorical column's place in `codes`
     sizes: I64  # per column of the table: its categories, and one for missing
     codes: I32x2  # (columns, rows): the code plus one, or 0 if missing
@@ -47,11 +49,10 @@ class Shuffled:
         columns: Sequence[int],
         label: F64x2,
         weight: F64,
-        seed: int,
-        query: I64 | None = None,
+        turns: tuple[I64, I64],
     ) -> "Shuffled":
-        """`label` is (targets, rows)."""
-        rows, stop = _order(np.flatnonzero(weight), query, seed)
+        """`label` is (targets, rows), and `turns` is from `take_turns`."""
+        rows, stop = turns
         weight = weight[rows] / weight.max()
         weight /= weight.mean()
         label = np.take(label, rows, axis=1)
@@ -77,7 +78,7 @@ class Shuffled:
     def tally(self, groups: Sequence[Group], team: Team) -> tuple[list[Cells], F32x2]:
         """Each group's cells, and the rows' statistics: (groups x (1 + targets), shuffled rows).
 
-        A row's count leaves out itself and its query, so it is what a new row would find.
+        A row's count leaves out the rows of its run, so it is what a new row would find.
         """
         rows, each = len(self.rows), 1 + self.excess.shape[1]
         values, found = np.empty((len(groups), each, rows), np.float32), {}
@@ -97,13 +98,25 @@ class Shuffled:
         return [found[item] for item in range(len(groups))], values.reshape(-1, rows)
 
 
-def _order(rows: I64, query: I64 | None, seed: int) -> tuple[I64, I64]:
-    if query is None:
+def take_turns(rows: I64, targets: Targets, seed: int) -> tuple[I64, I64]:
+    """The rows in the order in which they are seen, and where each run of them ends.
+
+    A new row comes from a new cluster or query, or a later time, so each of those is one run.
+    """
+    cluster, time = targets.query if targets.cluster is None else targets.cluster, targets.time
+    if cluster is not None:
+        turns = np.arange(cluster.max() + 1)
+        _shuffle(turns, seed)
+        if time is not None:
+            last = np.zeros(len(turns), np.int64)
+            np.maximum.at(last, cluster[rows], time[rows])
+            turns = np.argsort(np.lexsort((turns, last)))
+        turn = turns[cluster[rows]]
+    elif time is not None:
+        turn = time[rows]
+    else:
         _shuffle(rows, seed)
         return rows, np.arange(1, len(rows) + 1)
-    turns = np.arange(query.max() + 1)
-    _shuffle(turns, seed)
-    turn = turns[query[rows]]
     return rows[np.argsort(turn, kind="stable")], np.cumsum(np.bincount(turn))
 
 
