@@ -40,7 +40,7 @@ def test_it_beats_xgboosts_defaults(fitted):
 def test_the_settings_rebuild_the_model_from_all_the_rows():
     X, y = noisy(4500)
     y += 3 * (X[:, 0] > 0.5) * (X[:, 1] > 0) * (X[:, 3] < 0.3)  # which suits the second kind
-    fitted = hb.HornbeamRegressor().fit(X, y)
+    fitted = hb.HornbeamRegressor(max_bin=256).fit(X, y)  # which leaves out the additive member
     assert len(fitted.settings_) > 1
     parts = [
         each["weight"] * (hb.XGBRegressor(**each["params"]).fit(X, y).predict(X) - y.mean())
@@ -95,6 +95,15 @@ def test_a_saved_model_keeps_its_predictions_intervals_and_settings(fitted, tmp_
         assert_array_equal(twin.predict_interval(X), fitted.predict_interval(X))
         assert twin.settings_ == fitted.settings_
     assert loaded.learning_rate is None and loaded.max_depth is None
+
+
+def test_a_loaded_model_has_the_settings_that_were_given_and_fits_alike():
+    X, y = noisy(300)
+    given = {"max_depth": 6, "linear_leaves": 0, "n_estimators": np.int64(9), "time_limit": 99}
+    model, loaded = hb.HornbeamRegressor(**given).fit(X, y), hb.HornbeamRegressor()
+    loaded.load_model(model.get_booster().save_raw("hornbeam"))
+    assert given.items() <= loaded.get_params().items() and loaded.learning_rate is None
+    assert_array_equal(loaded.fit(X, y).predict(X), model.predict(X))
 
 
 def test_shap_values_add_up(fitted):
@@ -164,6 +173,25 @@ def test_time_order_measures_errors_on_the_future():
         > 8
         > np.diff(blind.predict_interval(X, 0.5)).mean()
     )
+
+
+def test_time_order_keeps_a_days_labels_out_of_its_target_statistics():
+    day = np.arange(1200) // 20
+    X = pd.DataFrame({"x": noisy(1200)[0][:, 0], "batch": day.astype(str)})
+    y = X["x"] + np.random.default_rng(1).normal(size=60)[day]
+    blind, told = (
+        hb.HornbeamRegressor(n_estimators=20).fit(X, y, time_order=t) for t in (None, day)
+    )
+    assert told.feature_importances_[1] == 0 < blind.feature_importances_[1]
+
+
+def test_a_rare_class_does_not_make_the_first_steps_overshoot():
+    row = np.arange(60_000)
+    X, y = row[:, None] < 300, (row < 300) & (row % 3 == 0)
+    for step, overshoots in ((None, False), (0, True)):
+        model = hb.HornbeamClassifier(n_estimators=30, max_delta_step=step).fit(X, y)
+        first = model.evals_result()["validation"]["logloss"][0]
+        assert (first > -y.mean() * np.log(y.mean() / np.e)) == overshoots
 
 
 def test_the_time_limit_is_kept(monkeypatch):

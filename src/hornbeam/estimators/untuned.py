@@ -34,10 +34,17 @@ from hornbeam.tuning.planning import (
     given_names,
     make_plan,
 )
-from hornbeam.tuning.record import chosen_settings, with_members
+from hornbeam.tuning.record import (
+    chosen_names,
+    chosen_settings,
+    given_settings,
+    with_given,
+    with_members,
+)
 from hornbeam.tuning.styles import CHOOSABLE
 
 _PATIENCE = 50
+_OWN_PARAMETERS = ("n_estimators", "early_stopping_rounds", "validation_fraction", "time_limit")
 
 
 class SelfTuning(XGBModel):
@@ -85,12 +92,13 @@ class SelfTuning(XGBModel):
             _codes(groups, "groups", dtrain.num_row()),
             _codes(time_order, "time_order", dtrain.num_row()),
         )
-        dtrain = _with_clusters(dtrain, wishes)
+        dtrain = _with_groups_and_times(dtrain, wishes)
         if evals or start is not None or self.callbacks or self._has_functions():
             model = self._train_once(wishes, dtrain, evals, start, clock, verbose)
         else:
             model = self._train_to_plan(wishes, dtrain, clock)
-        self._adopt(Booster.from_model(model))
+        given = wishes.settings | {"time_limit": self.time_limit}
+        self._adopt(Booster.from_model(with_given(model, given)))
         return self
 
     def _check_own_parameters(self) -> None:
@@ -149,8 +157,17 @@ class SelfTuning(XGBModel):
 
     def _stored_params(self, model: Model) -> dict[str, Any]:
         """What was chosen for one data set must not count as given for the next."""
-        stored = super()._stored_params(model)
-        return {name: value for name, value in stored.items() if name not in CHOOSABLE}
+        stored, chosen = super()._stored_params(model), chosen_names(model)
+        given = {name: value for name, value in given_settings(model).items() if name in CHOOSABLE}
+        return {name: value for name, value in stored.items() if name not in chosen} | given
+
+    def load_model(self, fname: Any) -> None:
+        """Read a model. Unset parameters take the values that its fit was given."""
+        super().load_model(fname)
+        given = given_settings(self.__hornbeam_model__())
+        for name in _OWN_PARAMETERS:
+            if getattr(self, name) is None:
+                setattr(self, name, given.get(name))
 
     @property
     def settings_(self) -> list[dict[str, Any]]:
@@ -179,15 +196,17 @@ def _codes(values: Any, name: str, rows: int) -> Rows | None:
     return codes
 
 
-def _with_clusters(dtrain: DMatrix, wishes: Wishes) -> DMatrix:
-    """Tell target statistics of the groups, unless the latest rows are of groups seen before."""
-    groups = wishes.groups
-    if groups is None or not dtrain.dataset().is_whole:
+def _with_groups_and_times(dtrain: DMatrix, wishes: Wishes) -> DMatrix:
+    """For target statistics. Groups do not count if the latest rows are of groups seen before."""
+    groups, times = wishes.groups, wishes.times
+    if (groups is None and times is None) or not dtrain.dataset().is_whole:
         return dtrain
-    folds = [] if wishes.times is None else folds_for(dtrain.dataset(), wishes)
-    if any(np.isin(groups[held], groups[kept]).any() for kept, held in folds):
-        return dtrain
-    return dtrain.with_targets(dataclasses.replace(dtrain.targets, cluster=groups), dtrain.classes)
+    if groups is not None and times is not None:
+        folds = folds_for(dtrain.dataset(), wishes)
+        if any(np.isin(groups[held], groups[kept]).any() for kept, held in folds):
+            groups = None
+    targets = dataclasses.replace(dtrain.targets, cluster=groups, time=times)
+    return dtrain.with_targets(targets, dtrain.classes)
 
 
 class HornbeamClassifier(SelfTuning, XGBClassifier):

@@ -5,7 +5,6 @@ the model errs most. An interval is a quantile of those ratios, times the typica
 """
 
 import dataclasses
-import json
 import numbers
 
 import numpy as np
@@ -14,6 +13,7 @@ from numpy.typing import NDArray
 from hornbeam.data.targets import Targets
 from hornbeam.errors import ModelError, ParameterError
 from hornbeam.model import Model
+from hornbeam.tuning.record import read_record, with_record
 
 ATTRIBUTE = "hornbeam_intervals"
 _ROWS_PER_KNOT, _MOST_KNOTS, _MOST_RATIOS = 100, 10, 1000
@@ -71,8 +71,7 @@ def with_errors(model: Model, predicted: Floats, held: Targets, shrinkage: float
         {name: curve.tolist() for name, curve in vars(Errors.measure(*pair, weight)).items()}
         for pair in zip(predicted, label, strict=True)
     ]
-    text = json.dumps({"rounds": len(model.default_rounds), "outputs": stored})
-    return dataclasses.replace(model, attributes={**model.attributes, ATTRIBUTE: text})
+    return with_record(model, ATTRIBUTE, {"rounds": len(model.default_rounds), "outputs": stored})
 
 
 def intervals(model: Model, predicted: Floats, coverage: float) -> Floats:
@@ -92,8 +91,8 @@ def _errors_of(model: Model) -> list[Errors]:
             "HornbeamRegressor that predicts each target once, and an eval_set of other rows if "
             "it goes on from xgb_model or has callbacks and n_estimators"
         )
+    stored = read_record(model, ATTRIBUTE, dict)
     try:
-        stored = json.loads(model.attributes[ATTRIBUTE])
         rounds = stored["rounds"]
         found = [
             Errors(**{name: np.array(curve, np.float64, ndmin=1) for name, curve in each.items()})
@@ -101,7 +100,7 @@ def _errors_of(model: Model) -> list[Errors]:
         ]
         for errors in found:
             errors.half_widths(np.zeros(1), errors.coverages[0])
-    except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
+    except (ValueError, TypeError, LookupError, AttributeError) as error:
         raise ModelError(f"the model's attribute {ATTRIBUTE!r} is damaged") from error
     if rounds != len(model.default_rounds) or len(found) != model.outputs:
         raise ModelError("the model's rounds have changed since its errors were measured")

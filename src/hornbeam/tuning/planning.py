@@ -19,20 +19,22 @@ from hornbeam.params.parsing import canonical_name, is_parameter
 from hornbeam.runtime.collective import ALONE
 from hornbeam.runtime.spans import F64x2
 from hornbeam.training.dataset import Dataset
-from hornbeam.tuning.blending import blend_weights
+from hornbeam.tuning.additive import Additive
+from hornbeam.tuning.blending import SHARES_OF_TREES, best_share
 from hornbeam.tuning.building import Member, build
 from hornbeam.tuning.clock import Clock
 from hornbeam.tuning.intervals import with_errors
-from hornbeam.tuning.record import with_members
+from hornbeam.tuning.record import with_given, with_members
 from hornbeam.tuning.screening import doubtful_columns, useful_pairs
 from hornbeam.tuning.splits import validation_folds
-from hornbeam.tuning.styles import PLAIN, Shape, styles_for
+from hornbeam.tuning.styles import CHOOSABLE, PLAIN, Shape, styles_for
 from hornbeam.tuning.trials import Stopping, Trial, run_trial
 
 MOST_ROUNDS = 1_000  # of a trial
+_MOST_ROUNDS_PER_ROW = 4  # on a few rows that are easily parted, the loss never stops falling
 SLOWING = 3  # the final trees learn this many times slower than those of the trials
 _ENOUGH_ROUNDS = 700  # beyond which smaller steps gain little
-_ENOUGH_WORK = 70_000_000  # rounds times rows, beyond which they cost too much
+_ENOUGH_WORK = 150_000_000  # rounds times rows, beyond which they cost too much
 _MORE_ROUNDS = 1.4  # all the rows, in smaller steps, bear more learning than a fold in large ones
 _FINAL_ERROR = 0.975  # over that of the trials, which had fewer rows and larger steps
 _MORE_THAN_LUCK = 0.02  # as a share of the loss
@@ -41,6 +43,12 @@ _FEWEST_ROWS, _ROUNDS_UNTRIED = 50, 50  # fewer rows cannot tell good settings f
 _LEAST_LEARNING, _HIGHEST_RATE = 6.0, 0.5  # rate times rounds, when the rounds are given
 _TIME_FOR_PAIRS, _TIME_FOR_TRIALS = 0.1, 0.5
 _FEWEST_ROWS_TO_PAIR = 2_000
+_SHARES_OF_ADDITIVE = tuple(tenths / 10 for tenths in range(11))
+_TRUST_IN_ADDITIVE = 0.7  # it gains less than trees do from the final fit, so it keeps this much
+_NOT_OF_TREES = frozenset(
+    {"objective", "eval_metric", "class_weight", "scale_pos_weight", "base_score", "num_class"}
+    | {"seed", "nthread", "verbosity", "device"}
+)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -55,14 +63,31 @@ class Wishes:
     groups: Rows | None = None
     times: Rows | None = None
 
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The given ones of those that could be chosen, named as for an estimator."""
+        return {name: getattr(self.params, name) for name in sorted(self.given & CHOOSABLE)} | {
+            "n_estimators": self.rounds,
+            "early_stopping_rounds": self.patience,
+            "validation_fraction": self.validation_share,
+        }
+
+    @property
+    def is_free(self) -> bool:
+        """Whether nothing was said about the trees."""
+        return self.given <= _NOT_OF_TREES and self.rounds is None and not self.patience
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Plan:
     members: list[Member]  # the weightiest first
+    wishes: Wishes
     curves: Mapping[str, list[float]] = dataclasses.field(default_factory=dict)  # of its trial
     held: Rows | None = None
     held_margin: F64x2 | None = None  # of the trials' weighted sum
     best_score: float | None = None  # of that trial, if the user asked for early stopping
+    additive: Additive | None = None
+    additive_weight: float = 0.0
 
     def model(self, data: Dataset, clock: Clock, held: Dataset | None = None) -> Model:
         """The learning curves are those of a trial, or if there was none, those on `held`."""
@@ -72,7 +97,13 @@ class Plan:
         if self.best_score is not None:
             last = model.forest.rounds - 1
             model = dataclasses.replace(model, best_round=last, best_score=self.best_score)
-        return with_members(model, self.members)
+        additive = self.additive
+        if additive is not None and additive.data is not data:
+            additive = Additive.fit(data, model.params) or additive
+        if additive is not None:
+            model = additive.added_to(model, self.additive_weight)
+        model = with_members(model, self.members, self.additive_weight)
+        return with_given(model, self.wishes.settings)
 
     def with_errors(self, model: Model, data: Dataset) -> Model:
         """For intervals. `data` is what the plan was made from."""
@@ -109,14 +140,13 @@ def candidates(data: Dataset, wishes: Wishes) -> dict[str, Params]:
 def _shape_of(data: Dataset, params: Params) -> Shape:
     targets, objective = data.targets, objective_for(params)
     objective.check(targets)
-    weights = Weights.of(targets.weight, targets.rows, ALONE)
     return Shape(
-        weights.rows,
+        Weights.of(targets.weight, targets.rows, ALONE).rows,
         data.schema,
         objective.outputs(targets, ALONE),
         data.is_whole and isinstance(data.table, DenseTable),
         type(objective).leaf_fit is Objective.leaf_fit,
-        weights.typical * objective.hessian_unit(targets, ALONE),
+        params.objective in ("binary:logistic", "multi:softprob", "multi:softmax"),
     )
 
 
@@ -128,35 +158,73 @@ def make_plan(data: Dataset, wishes: Wishes, clock: Clock, needs_errors: bool = 
         wishes.rounds is not None and "learning_rate" in wishes.given and not wishes.patience
     )
     folds = [] if is_settled and not needs_errors else folds_for(data, wishes)
-    is_tiny = not folds or len(folds[0][0]) + len(folds[0][1]) < _FEWEST_ROWS
-    stopping = Stopping(wishes.rounds or MOST_ROUNDS, wishes.patience)
+    rows = len(folds[0][0]) + len(folds[0][1]) if folds else 0
+    is_tiny = rows < _FEWEST_ROWS
+    most_rounds = min(MOST_ROUNDS, _MOST_ROUNDS_PER_ROW * rows)
+    stopping = Stopping(wishes.rounds or most_rounds, wishes.patience)
     if is_tiny or wishes.rounds == 0 or is_settled:
         stopping = Stopping(_ROUNDS_UNTRIED if wishes.rounds is None else wishes.rounds, math.inf)
         if not (folds and needs_errors and stopping.most_rounds):
-            return Plan([Member(first, styles[first], stopping.most_rounds)])
+            return Plan([Member(first, styles[first], stopping.most_rounds)], wishes)
     if wishes.rounds is not None or is_tiny:
         styles = {first: styles[first]}
     if _is_worth_pairing(data, wishes, folds[0][0]):
         pairs = useful_pairs(data, folds[0][0], wishes.params, clock.part(_TIME_FOR_PAIRS))
         styles = {name: parse({"number_pairs": pairs}, each) for name, each in styles.items()}
     parts = [(data.take(fit), data.take(held)) for fit, held in folds]
-    trials = _run_trials(
-        styles, _sparing_weights(data, wishes, folds[0][0]), parts, stopping, clock
-    )
-    held = np.concatenate([rows for _, rows in folds])
-    weights = blend_weights(list(trials.values()), data.targets.take(held))
-    weighed = [(w, *item) for w, item in zip(weights, trials.items(), strict=True) if w]
-    weighed.sort(key=lambda each: (-each[0], each[2].loss))
+    sparing = _sparing_weights(data, wishes, folds[0][0])
+    trials = _run_trials(styles, sparing, parts, stopping, clock)
+    plan = _plan_of(trials, data, folds, wishes, stopping, clock)
+    if wishes.is_free and not is_tiny and data.is_whole and clock.seconds_left:
+        return _with_additive(plan, data, folds)
+    return plan
+
+
+def _plan_of(
+    trials: list[Trial],
+    data: Dataset,
+    folds: list[Fold],
+    wishes: Wishes,
+    stopping: Stopping,
+    clock: Clock,
+) -> Plan:
+    """Weighs the trials, of which there are one or two."""
+    held, weights = np.concatenate([rows for _, rows in folds]), [1.0]
+    if len(trials) > 1:
+        one, other = (trial.margin for trial in trials)
+        share = best_share(one, other, SHARES_OF_TREES, data.targets.take(held), wishes.params)
+        weights = [1 - share, share]
+    weighed = [each for each in zip(weights, trials, strict=True) if each[0]]
+    weighed.sort(key=lambda each: (-each[0], each[1].loss))
     enough = min(_ENOUGH_ROUNDS, _ENOUGH_WORK // data.targets.rows)
-    members = [_member(name, trial, w, wishes, stopping, enough) for w, name, trial in weighed]
-    growth = data.targets.rows / len(folds[0][0])
-    seconds = growth * sum(m.rounds * trials[m.name].seconds_per_round for m in members)
+    members = [_member(trial, weight, wishes, stopping, enough) for weight, trial in weighed]
+    paces = [trial.seconds_per_round * data.targets.rows / len(folds[0][0]) for _, trial in weighed]
+    seconds = sum(member.rounds * pace for member, pace in zip(members, paces, strict=True))
     if wishes.rounds is None and seconds > clock.seconds_left:
         members = [_hurried(each, clock.seconds_left / seconds, wishes) for each in members]
-    margin = np.sum([weight * trial.margin for weight, _, trial in weighed], axis=0)
-    lead = weighed[0][2]
+    margin = np.sum([weight * trial.margin for weight, trial in weighed], axis=0)
+    lead = weighed[0][1]
     scores = [curve[lead.rounds - 1] for curve in lead.curves.values() if wishes.patience]
-    return Plan(members, lead.curves, held, margin, scores[-1] if scores else None)
+    return Plan(members, wishes, lead.curves, held, margin, scores[-1] if scores else None)
+
+
+def _with_additive(plan: Plan, data: Dataset, folds: list[Fold]) -> Plan:
+    params = plan.members[0].params
+    additive = Additive.fit(data, params)
+    if additive is None or plan.held is None or plan.held_margin is None:
+        return plan
+    margin, other = plan.held_margin, additive.held_margin(folds)
+    share = best_share(margin, other, _SHARES_OF_ADDITIVE, data.targets.take(plan.held), params)
+    if not share:
+        return plan
+    weight = round(share * _TRUST_IN_ADDITIVE, 2)
+    return dataclasses.replace(
+        plan,
+        members=[dataclasses.replace(m, weight=m.weight * (1 - weight)) for m in plan.members],
+        held_margin=margin + weight * (other - margin),
+        additive=additive,
+        additive_weight=weight,
+    )
 
 
 def _is_worth_pairing(data: Dataset, wishes: Wishes, rows: Rows) -> bool:
@@ -194,30 +262,27 @@ def _run_trials(
     folds: list[tuple[Dataset, Dataset]],
     stopping: Stopping,
     clock: Clock,
-) -> dict[str, Trial]:
+) -> list[Trial]:
     """One after another, while there is time. The first also settles the feature weights."""
     clock = clock.part(_TIME_FOR_TRIALS)
-    trials: dict[str, Trial] = {}
+    trials: list[Trial] = []
     for name, params in styles.items():
         trial = run_trial(name, parse({"feature_weights": sparing}, params), folds, stopping, clock)
         if sparing and not trials and not trial.was_cut_short:
             with_all = run_trial(name, params, folds, stopping, clock)
             if with_all.loss < trial.loss - _MORE_THAN_LUCK * abs(trial.loss):
                 trial, sparing = with_all, None
-        trials[name] = trial
-        if trials[name].was_cut_short:
+        trials.append(trial)
+        if trial.was_cut_short:
             break
     return trials
 
 
-def _member(
-    name: str, trial: Trial, weight: float, wishes: Wishes, stopping: Stopping, enough: int
-) -> Member:
+def _member(trial: Trial, weight: float, wishes: Wishes, stopping: Stopping, enough: int) -> Member:
     """The trial's amount of learning, in smaller steps if the rate is free to choose."""
-    params, rounds = trial.params, trial.rounds
-    if stopping.patience == math.inf:
-        return Member(name, params, rounds, weight)
-    if wishes.rounds and wishes.patience:  # as in XGBoost, the rounds are then an upper limit
+    name, params, rounds = trial.name, trial.params, trial.rounds
+    # As in XGBoost, rounds given with a patience are an upper limit.
+    if stopping.patience == math.inf or (wishes.rounds and wishes.patience):
         return Member(name, params, rounds, weight)
     if "learning_rate" in wishes.given:
         return Member(name, params, math.ceil(rounds * _MORE_ROUNDS_AT_ONE_RATE), weight)

@@ -1,8 +1,8 @@
-"""The chosen settings, kept with the model."""
+"""What was chosen and what was given, kept with the model."""
 
 import dataclasses
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from hornbeam.errors import ModelError
@@ -10,11 +10,11 @@ from hornbeam.model import Model
 from hornbeam.tuning.building import Member
 from hornbeam.tuning.styles import CHOOSABLE
 
-ATTRIBUTE = "hornbeam_settings"
+_CHOSEN, _GIVEN = "hornbeam_settings", "hornbeam_given"
 _ALWAYS_SHOWN = ("learning_rate", "max_depth")
 
 
-def with_members(model: Model, members: Sequence[Member]) -> Model:
+def with_members(model: Model, members: Sequence[Member], additive_weight: float = 0) -> Model:
     stored = [
         {
             "name": member.name,
@@ -25,14 +25,41 @@ def with_members(model: Model, members: Sequence[Member]) -> Model:
         }
         for member in members
     ]
-    return dataclasses.replace(
-        model, attributes={**model.attributes, ATTRIBUTE: json.dumps(stored)}
-    )
+    if additive_weight:
+        stored.append({"name": "additive", "weight": additive_weight, "params": {}})
+    return with_record(model, _CHOSEN, stored)
+
+
+def with_given(model: Model, given: Mapping[str, Any]) -> Model:
+    """A model's parameters do not tell which were given, nor hold those of an estimator alone."""
+    return with_record(model, _GIVEN, given)
+
+
+def with_record(model: Model, attribute: str, record: Any) -> Model:
+    text = json.dumps(record, default=lambda number: number.item())
+    return dataclasses.replace(model, attributes={**model.attributes, attribute: text})
 
 
 def chosen_settings(model: Model) -> list[dict[str, Any]]:
     """Empty for a model whose settings were not chosen."""
+    return list(read_record(model, _CHOSEN, list))
+
+
+def chosen_names(model: Model) -> set[str]:
+    """As the release that trained the model saw them."""
     try:
-        return list(json.loads(model.attributes.get(ATTRIBUTE, "[]")))
+        return {name for member in chosen_settings(model) for name in member["params"]}
+    except (TypeError, KeyError) as error:
+        raise ModelError(f"the model's attribute {_CHOSEN!r} is damaged") from error
+
+
+def given_settings(model: Model) -> dict[str, Any]:
+    return dict(read_record(model, _GIVEN, dict))
+
+
+def read_record(model: Model, attribute: str, kind: type) -> Any:
+    """Empty if the model has none."""
+    try:
+        return kind(json.loads(model.attributes.get(attribute, "[]")))
     except (ValueError, TypeError, RecursionError) as error:
-        raise ModelError(f"the model's attribute {ATTRIBUTE!r} is damaged") from error
+        raise ModelError(f"the model's attribute {attribute!r} is damaged") from error

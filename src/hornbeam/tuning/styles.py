@@ -1,5 +1,6 @@
 """The kinds of trees that are worth trying on data of a given shape."""
 
+import math
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
@@ -15,7 +16,6 @@ CHOOSABLE = ONLY_HORNBEAM_FILES_HOLD | {
     "grow_policy",
     "max_depth",
     "max_bin",
-    "reg_lambda",
     "min_child_weight",
     "max_cat_to_onehot",
     "max_leaves",
@@ -23,6 +23,9 @@ CHOOSABLE = ONLY_HORNBEAM_FILES_HOLD | {
     "colsample_bylevel",
     "colsample_bynode",
     "split_noise",
+    "drawn_thresholds",
+    "max_delta_step",
+    "colsample_bytree",
     "feature_weights",
 }
 # For rows too few to tell good settings from bad.
@@ -30,7 +33,8 @@ PLAIN: Settings = {"learning_rate": 0.1, "max_depth": 3}
 
 _CATEGORIES_WORTH_STATISTICS, _CATEGORIES_WORTH_PAIRS = 10, 100
 _ROWS_WORTH_TWO_STYLES = 4_000
-_MANY_ROWS = 300_000  # from which slopes and a second style cost much and gain little
+_MANY_ROWS = 500_000  # beyond which slopes and a second style are not worth their seconds
+_WIDE = 100  # columns
 _OUTPUTS_WORTH_VECTOR_LEAVES = 9
 
 
@@ -40,7 +44,7 @@ class Shape(NamedTuple):
     outputs: int
     is_dense: bool
     has_curvature: bool  # the loss has, so leaves can have slopes
-    row_hessian: float  # the default of reg_lambda
+    has_log_odds: bool
 
 
 def styles_for(shape: Shape, given: Collection[str]) -> dict[str, Settings]:
@@ -53,6 +57,7 @@ def styles_for(shape: Shape, given: Collection[str]) -> dict[str, Settings]:
             "max_depth": depth,
             "colsample_bylevel": 0.7,
             "min_child_weight": 0,
+            "drawn_thresholds": True,
         },
         "leafwise": {
             "grow_policy": "lossguide",
@@ -62,7 +67,7 @@ def styles_for(shape: Shape, given: Collection[str]) -> dict[str, Settings]:
             "max_cat_to_onehot": 100,
         },
     }
-    if not _ROWS_WORTH_TWO_STYLES <= rows < _MANY_ROWS:
+    if not _ROWS_WORTH_TWO_STYLES <= rows <= _MANY_ROWS:
         del styles["leafwise"]
     if "max_leaves" in given:  # which says how large the trees are, and fits no symmetric one
         styles = {"leafwise": {"grow_policy": "lossguide", "max_depth": 0, "colsample_bynode": 0.5}}
@@ -77,14 +82,17 @@ def _shared(shape: Shape) -> Settings:
     shared: Settings = {
         "learning_rate": 0.25 if rows < 100_000 else 0.35,
         "max_bin": 48 if rows < 2_000 else 128 if rows < 5_000 else 256,
-        "reg_lambda": 2 * shape.row_hessian,
         "split_noise": 0.7,
     }
+    if shape.has_log_odds:  # a rare class has so little curvature that a Newton step overshoots
+        shared["max_delta_step"] = 2
     if shape.outputs >= _OUTPUTS_WORTH_VECTOR_LEAVES:
         shared["multi_strategy"] = "multi_output_tree"
     if not shape.is_dense:
         return shared
-    if shape.has_curvature and rows < _MANY_ROWS:
+    if shape.schema.width > max(rows, _WIDE):  # many columns then fit any labels by chance
+        shared["colsample_bytree"] = round(math.sqrt(max(rows, _WIDE) / shape.schema.width), 3)
+    if shape.has_curvature and rows <= _MANY_ROWS:
         shared["linear_leaves"] = 3
     if categories >= _CATEGORIES_WORTH_STATISTICS:
         shared["target_statistics"] = True

@@ -20,6 +20,7 @@ _LEAST_PROGRESS = 1e-4  # as a share of the loss
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Trial:
+    name: str
     params: Params
     rounds: int  # the best number
     loss: float  # after those rounds; less is better, whatever the metric
@@ -61,7 +62,7 @@ def run_trial(
             is_up = clock.is_up(f"Trying {name} trees", rounds)
         pace = (time.perf_counter() - started) / (rounds * len(folds))
     margin = np.ascontiguousarray(np.concatenate(margins).T)
-    return Trial(params, best, best_loss, margin, curves, pace, is_up)
+    return Trial(name, params, best, best_loss, margin, curves, pace, is_up)
 
 
 def _advance(trainers: list[Trainer], curves: dict[str, list[float]]) -> float:

@@ -1,0 +1,81 @@
+"""A member that is a sum of smooth terms, one per column.
+
+On small or noisy data it errs differently from trees, and costs next to nothing.
+"""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+
+from hornbeam.data.table import DenseTable
+from hornbeam.model import Forest, Model
+from hornbeam.native.folds import Fold, Rows
+from hornbeam.objectives import objective_for
+from hornbeam.params import Params
+from hornbeam.runtime.spans import I64, F64x2
+from hornbeam.training.dataset import Dataset
+from hornbeam.training.derived.ordered import MOST_CATEGORIES_KEPT
+from hornbeam.tuning.ridge import Ridge
+from hornbeam.tuning.terms import RAMPS, Terms
+
+_OBJECTIVES = ("reg:squarederror", "binary:logistic")
+_MOST_CELLS, _MOST_UNKNOWNS = 10_000_000, 1_000  # of its matrix; beyond them it is not cheap
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Additive:
+    data: Dataset
+    rows: Rows  # those that have weight
+    terms: Terms
+    ridge: Ridge
+
+    @classmethod
+    def fit(cls, data: Dataset, params: Params) -> "Additive | None":
+        """None if the loss or the data does not suit one."""
+        targets, table = data.targets, data.table
+        if params.objective not in _OBJECTIVES or not isinstance(table, DenseTable):
+            return None
+        if targets.label is None or len(targets.label) > 1 or targets.base_margin is not None:
+            return None
+        rows = np.arange(table.rows) if targets.weight is None else np.flatnonzero(targets.weight)
+        numbers, categorical, codes = _columns(data, params)
+        unknowns = len(numbers) * (RAMPS + 1) + len(codes)
+        if unknowns * len(rows) > _MOST_CELLS or min(unknowns, len(rows)) > _MOST_UNKNOWNS:
+            return None
+        terms = Terms.of(table.take(rows).to_numpy().T, numbers, categorical, codes)
+        label, weight = targets.label[0, rows], objective_for(params).row_weights(targets)
+        weight = np.ones(len(rows)) if weight is None else weight[rows]
+        if not (terms.matrix.any() and np.ptp(label[weight > 0])):
+            return None
+        is_chance = params.objective == "binary:logistic"
+        return cls(data, rows, terms, Ridge(terms.matrix, label, weight, is_chance))
+
+    def held_margin(self, folds: Sequence[Fold]) -> F64x2:
+        """(1, rows): the folds' held-out rows end to end, each by a fit on its fold's others."""
+        places = [[np.searchsorted(self.rows, rows) for rows in fold] for fold in folds]
+        return np.concatenate([self.ridge.held_margin(*fold) for fold in places])[None]
+
+    def added_to(self, model: Model, weight: float) -> Model:
+        """Its trees join the first round of the model, whose own have the rest of the weight."""
+        constant, coefficients = self.ridge.solution()
+        own = self.terms.trees(
+            weight * coefficients,
+            weight * (constant - model.intercept[0]),
+            hessian=model.forest.cover[0],
+            columns=np.arange(model.schema.width) if model.derived is None else model.derived.kept,
+        )
+        own = dataclasses.replace(own, gain=own.gain / weight)  # as other members' gains count
+        forest = Forest.join([own, model.forest])
+        forest = dataclasses.replace(forest, round_start=np.delete(forest.round_start, 1))
+        return dataclasses.replace(model, forest=forest)
+
+
+def _columns(data: Dataset, params: Params) -> tuple[I64, I64, I64]:
+    """The columns of numbers; and for each category that gets a step, its column and its code."""
+    counts = data.schema.category_counts()
+    is_wanted = np.greater(params.feature_weights or 1, 0)
+    sizes = np.where(is_wanted & (counts <= MOST_CATEGORIES_KEPT), np.maximum(counts, 0), 0)
+    categorical = np.arange(len(counts)).repeat(sizes)
+    codes = np.arange(len(categorical)) - np.searchsorted(categorical, categorical)
+    return np.flatnonzero(is_wanted & (counts < 0)), categorical, codes
