@@ -18,7 +18,6 @@ import pandas as pd
 from harness import arguments, generated_frame, geometric_mean, labels, show
 
 PEERS = ("catboost", "chimeraboost", "lightgbm", "xgboost")
-MOST_TEST_ROWS = 20_000
 
 
 class Source(NamedTuple):
@@ -26,7 +25,7 @@ class Source(NamedTuple):
     target: str
     is_classes: bool
     most_rows: int = 10**9  # to train on
-    dropped: tuple[str, ...] = ()  # columns that give the target away
+    dropped: tuple[str, ...] = ()  # columns that give the target away, name rows, or stand twice
     categories: tuple[str, ...] = ()  # those stored as numbers
 
 
@@ -44,23 +43,42 @@ DEVELOPMENT = {
     "mlc_churn": Source("modeldata", "churn", True),
     "Computers": Source("Ecdat", "price", False),
     "higgs_7k": Source(None, "target", True),
-    "adult": Source(None, "target", True, 8_000),
-    "covertype_50k": Source(None, "target", True, 8_000),
+    "adult": Source(None, "target", True),
+    "covertype_50k": Source(None, "target", True),
     "california_housing": Source(None, "target", False),
-    "flights": Source(None, "target", False, 15_000),
+    "flights": Source(None, "target", False),
     "amazon_access": Source(None, "target", True),
-}
-# Not looked at until the recipe was frozen.
-HELD_OUT = {
     "College": Source("ISLR", "Grad.Rate", False),
     "car_prices": Source("modeldata", "Price", False),
     "BEPS": Source("carData", "vote", True),
     "SaratogaHouses": Source("mosaicData", "price", False),
     "credit_data": Source("modeldata", "Status", True),
     "email": Source("openintro", "spam", True, dropped=("time",)),
-    "bank_marketing": Source(None, "target", True, 8_000),
-    "protein_kdd04": Source(None, "target", True, 10_000),
+    "bank_marketing": Source(None, "target", True),
+    "protein_kdd04": Source(None, "target", True),
     "diamonds": Source("ggplot2", "price", False),
+    "fremtpl2": Source(None, "target", False, 500_000),
+    "khan": Source(None, "target", True),
+}
+# Hornbeam was not run on these until the recipe was frozen.
+HELD_OUT = {
+    "ad_data": Source("modeldata", "Class", True),
+    "bdims": Source("openintro", "wgt", False),
+    "births14": Source("openintro", "weight", False, dropped=("lowbirthweight",)),
+    "smoking": Source("openintro", "smoke", True, dropped=("amt_weekends", "amt_weekdays", "type")),
+    "cells": Source("modeldata", "class", True, dropped=("case",)),
+    "Wage": Source("ISLR", "wage", False, dropped=("logwage",)),
+    "stackoverflow": Source("modeldata", "Salary", False),
+    "wa_churn": Source("modeldata", "churn", True),
+    "hotel_rates": Source("modeldata", "avg_price_per_room", False, dropped=("arrival_date",)),
+    "storms": Source("dplyr", "status", True, dropped=("category",)),
+    "nassCDS": Source("DAAG", "dead", True, dropped=("injSeverity", "weight", "caseid")),
+    "gss_wages": Source("stevedata", "realrinc", False, categories=("occ10",)),
+    "TV16": Source("stevedata", "votetrump", True, dropped=("uid",)),
+    "movielens": Source(
+        "dslabs", "rating", False, dropped=("title",), categories=("movieId", "userId")
+    ),
+    "Fertility": Source("AER", "morekids", True),
 }
 SOURCES = DEVELOPMENT | HELD_OUT
 
@@ -83,7 +101,10 @@ def load(name: str, folder: Path | None) -> tuple[pd.DataFrame, np.ndarray]:
     return frame, pd.factorize(y, sort=True)[0] if source.is_classes else y.to_numpy(float)
 
 
-def split_count(rows: int) -> int:
+def split_count(X: pd.DataFrame) -> int:
+    rows, columns = X.shape
+    if columns > 1_000:  # CatBoost then takes minutes
+        return 1
     return 3 if rows < 1_600 else 2 if rows < 5_001 else 1
 
 
@@ -97,7 +118,7 @@ def split(name: str, X: pd.DataFrame, y: np.ndarray, seed: int) -> tuple[Any, An
         X,
         y,
         train_size=rows,
-        test_size=min(len(y) - rows, MOST_TEST_ROWS),
+        test_size=len(y) - rows,
         random_state=seed,
         stratify=y if source.is_classes else None,
     )
@@ -161,10 +182,13 @@ def compare(names: list[str], folder: Path | None, cache: Path | None) -> pd.Dat
     rows = []
     for name in names:
         X, y = load(name, folder)
-        for seed in range(split_count(len(y))):
+        for seed in range(split_count(X)):
             parts = split(name, X, y, seed)
             for library in ("hornbeam", *PEERS):
-                path = cache and cache / f"{library}-{name}-{seed}.json"
+                path = (
+                    cache
+                    and cache / f"{library}-{name}-{len(parts[2])}-{len(parts[3])}-{seed}.json"
+                )
                 job = functools.partial(measure, library, name, parts)
                 rows.append([name, library, *remembered(path if library in PEERS else None, job)])
     table = pd.DataFrame(rows, columns=["set", "library", "loss", "seconds"])
@@ -175,13 +199,16 @@ def summarise(title: str, results: pd.DataFrame) -> None:
     losses, seconds = results["loss"].unstack(sort=False), results["seconds"].unstack(sort=False)
     show(f"{title}: test loss", losses.reset_index().to_dict("records"))
     show(f"{title}: CPU seconds", seconds.reset_index().to_dict("records"))
+    # A loss of exactly 0, on a few test rows, gives no ratio. It still counts in wins and ranks.
+    ratios = losses[(losses > 0).all(axis=1)].rdiv(losses["hornbeam"], axis=0).dropna()
     rows = [
         {
             "library": library,
             "mean rank": losses.rank(axis=1)[library].mean(),
             "our wins": f"{(losses['hornbeam'] < losses[library]).sum()} of {len(losses)}",
-            "our loss / its": geometric_mean(losses["hornbeam"] / losses[library]),
-            "at worst": (losses["hornbeam"] / losses[library]).max(),
+            "our loss / its": geometric_mean(ratios[library]),
+            "median": ratios[library].median(),
+            "at worst": ratios[library].max(),
             "our time / its": geometric_mean(seconds["hornbeam"] / seconds[library]),
         }
         for library in losses
@@ -194,7 +221,7 @@ def check_intervals(names: list[str], folder: Path | None, splits: int) -> None:
     for name in (name for name in names if not SOURCES[name].is_classes):
         X, y = load(name, folder)
         covered: dict[float, list[float]] = {0.5: [], 0.8: [], 0.9: [], 0.95: []}
-        for seed in range(splits * split_count(len(y))):
+        for seed in range(splits * split_count(X)):
             X_fit, X_test, y_fit, y_test = split(name, X, y, seed)
             model = fit("hornbeam", False, X_fit, y_fit)
             for coverage, shares in covered.items():
@@ -215,7 +242,7 @@ def check_useless_columns(names: list[str], folder: Path | None, splits: int) ->
             for kind, codes in extras.items()
         }
         totals = dict.fromkeys(frames, 0.0)
-        for kind, seed in itertools.product(frames, range(splits * split_count(len(y)))):
+        for kind, seed in itertools.product(frames, range(splits * split_count(X))):
             X_fit, X_test, y_fit, y_test = split(name, frames[kind], y, seed)
             model = fit("hornbeam", is_classes, X_fit, y_fit)
             totals[kind] += loss(model, is_classes, X_test, y_test)
