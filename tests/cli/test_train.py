@@ -12,7 +12,7 @@ from hornbeam import HornbeamRegressor, formats
 from hornbeam.params import SETTINGS
 from hornbeam.training.trainer import Trainer
 from hornbeam.tuning.record import chosen_settings
-from tests.support.files import FORMS, SALES, sales_rows, write
+from tests.support.files import FORMS, SALES, as_csv, sales_rows, write
 
 QUICK = ("--rounds", 5, "--json")
 RNG = np.random.default_rng(0)
@@ -288,6 +288,38 @@ def test_ctrl_c_keeps_the_rounds_so_far(hornbeam, sales, monkeypatch, holdout, a
     assert result.status == 130
     assert f"{rounds} rounds on {rows} rows" in result.out
     assert formats.load("sales.hornbeam").forest.rounds == rounds
+
+
+def test_predict_gives_a_line_for_a_row_of_sums_that_train_leaves_out(hornbeam, tmp_path):
+    rows = [(n, n % 7 + 0.5) for n in range(40)]
+    file = write(
+        tmp_path / "sums.csv", as_csv([("x", "y"), *rows, map(sum, zip(*rows, strict=True))])
+    )
+    hornbeam("train", file, "--target", "y", "--rounds", 1, "--holdout", 0)
+    assert formats.load("sums.hornbeam").intercept[0] == pytest.approx(np.mean(rows, axis=0)[1])
+    hornbeam("predict", "sums.hornbeam", file, "--out", "out.csv")
+    assert len((tmp_path / "out.csv").read_text().splitlines()) == 1 + 41
+
+
+@pytest.mark.parametrize("entry", ["main", "program"])
+def test_both_entries_end_cleanly(tmp_path, entry):
+    def run(*steps):
+        script = f"import atexit, os, sys; from hornbeam import cli; {'; '.join(steps)}"
+        command = [sys.executable, "-c", f"{script}; sys.exit(cli.{entry}())", "convert", "a", "b"]
+        environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+        done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True)
+        return done.returncode, done.stdout
+
+    def command(body):
+        module = f"type(sys)('convert'); module.run = lambda _: {body}"
+        return f"module = sys.modules['hornbeam.cli.commands.convert'] = {module}"
+
+    assert run("atexit.register(print, end='last')", "sys.stderr = None", command(3)) == (
+        3,
+        b"last",
+    )
+    if os.name == "posix":
+        assert run(command("os.kill(os.getpid(), 15) or input()")) == (143, b"")
 
 
 def test_a_whole_process_on_standard_input_needs_no_frame_library(sales, tmp_path):

@@ -103,12 +103,20 @@ def test_text_files_open_by_name(tmp_path):
     (tmp_path / "c.gz").write_bytes(gzip.compress(b"1 1:2 3:1\n"))
     from_one = xgb.DMatrix(f"{tmp_path}/c.gz?format=libsvm&indexing_mode=1")
     assert_array_equal(from_one.table.to_numpy(), [[2, 0, 1]])
-    for cell in ("12_3", "#N/A"):
+    for cell in ("12_3", "#NV", "####"):
         (tmp_path / "d.csv").write_text(f"# a comment\n1,2\n{cell},3\n")
         with pytest.raises(xgb.DataError, match=cell):
             xgb.DMatrix(tmp_path / "d.csv")
     with pytest.raises(xgb.DataError, match="no data file"):
         xgb.DMatrix(tmp_path / "c.csv")
+
+
+def test_a_csv_file_has_comments_but_a_spreadsheet_error_is_a_gap(tmp_path):
+    comments = "#a,b\n#ID,X1\n#####\n#7,8\n# 7,8\n#N/A marks a gap\n"
+    rows = '1,2 # checked\n#N/A,3\r\n4,#DIV/0!\n"#NAME?",#N/A\n5,6#too'
+    (tmp_path / "a.csv").write_text(comments + rows)
+    expected = [[1, 2], [np.nan, 3], [4, np.nan], [np.nan, np.nan], [5, 6]]
+    assert_array_equal(xgb.DMatrix(tmp_path / "a.csv").table.to_numpy(), expected)
 
 
 @pytest.mark.parametrize("is_sparse", [False, True])

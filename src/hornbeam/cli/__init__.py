@@ -1,5 +1,6 @@
 """The command line. A command's module is imported only when it runs, to keep start-up short."""
 
+import atexit
 import contextlib
 import gc
 import importlib
@@ -19,6 +20,10 @@ FAILED, MISUSED, PIPE_CLOSED, TERMINATED = 1, 2, 141, 143
 
 def main(words: Sequence[str] | None = None) -> int:
     """Run a command, and return the exit status. A failure is one line on standard error."""
+    if words is None:  # the process is ours
+        # Nearly every object lives to the end, and looking for garbage among them took 0.2 s.
+        gc.set_threshold(300_000)  # more than the imports make
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(TERMINATED))  # removes temporary files
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
@@ -45,13 +50,10 @@ def main(words: Sequence[str] | None = None) -> int:
 
 
 def program() -> NoReturn:
-    """`main` as a whole process."""
-    # Nearly every object lives to the end. Looking for garbage among them took 0.2 s, and freeing
-    # them one by one at exit a twentieth of a short run.
-    gc.set_threshold(300_000)  # more than the imports make
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(TERMINATED))  # removes temporary files
+    """`main`, and then an exit that frees no objects: that took a twentieth of a short run."""
     status = main()
-    for stream in (sys.stdout, sys.stderr):
+    atexit._run_exitfuncs()  # Matplotlib, for one, may have a temporary folder to remove
+    for stream in filter(None, (sys.stdout, sys.stderr)):
         with contextlib.suppress(OSError):  # after a failure, which has been reported
             stream.flush()
     os._exit(status)

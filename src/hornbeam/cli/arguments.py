@@ -63,11 +63,11 @@ def given_parameters(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def file_options(arguments: argparse.Namespace) -> FileOptions:
-    given = {
-        field.name: getattr(arguments, field.name) for field in dataclasses.fields(FileOptions)
+    given = vars(arguments) | {
+        "missing": tuple(marker.strip() for marker in arguments.missing),
+        "keeps_sums": arguments.command == "predict",  # whose lines are paired with the file's
     }
-    given["missing"] = tuple(marker.strip() for marker in arguments.missing)
-    return FileOptions(**given)
+    return FileOptions(*(given[field.name] for field in dataclasses.fields(FileOptions)))
 
 
 def _checked(kind: Kind) -> Callable[[str], Any]:

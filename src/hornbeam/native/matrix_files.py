@@ -3,8 +3,10 @@
 import importlib
 import json
 import os
+import re
 import urllib.parse
 import zipfile
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -45,8 +47,8 @@ def read_text(path: Path, options: dict[str, str]) -> tuple[Any, dict[str, Any]]
 
 
 def _open(path: Path, mode: str, **options: Any) -> Any:
-    packed = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma"}.get(path.suffix, "builtins")
-    return importlib.import_module(packed).open(path, mode, **options)
+    packed = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma", ".lzma": "lzma"}
+    return importlib.import_module(packed.get(path.suffix, "builtins")).open(path, mode, **options)
 
 
 def _read_libsvm(path: Path, options: dict[str, str]) -> tuple[Any, dict[str, Any]]:
@@ -62,15 +64,28 @@ def _read_number(cell: str) -> float:
     return float(cell.strip() or "nan")
 
 
+def _without_error_cells(lines: Iterable[str], delimiter: str) -> Iterator[str]:
+    """A spreadsheet's #N/A or #DIV/0! is a gap. NumPy would take it for the start of a comment."""
+    sign = re.escape(delimiter)
+    known = re.compile(rf'#(N/A|[A-Z]+(/0)?[!?])(?="? *({sign}|\s*$))')
+    # Such as #NV or ####, and then a number or a gap.
+    unknown = re.compile(
+        rf'[\s"]*(#[^-+.\d\s{sign}][^\s{sign}]*) *{sign}[ "]*([-+.#\d{sign}]|nan|$)'
+    )
+    for line in lines:
+        if "#" in line:
+            line = known.sub("nan", line)
+            if found := unknown.match(line):
+                raise ValueError(f'a row starts with {found[1]!r}; for a comment, use "# "')
+        yield line
+
+
 def _read_csv(path: Path, options: dict[str, str]) -> tuple[Any, dict[str, Any]]:
+    delimiter = options.get("delimiter", ",")
     with _open(path, "rt", encoding="utf-8-sig") as file:
+        lines = _without_error_cells(file, delimiter)
         values = np.loadtxt(
-            (line for line in file if not line.startswith("# ")),
-            comments=None,  # or a row that starts with #N/A would be dropped
-            delimiter=options.get("delimiter", ","),
-            converters=_read_number,
-            quotechar='"',
-            ndmin=2,
+            lines, delimiter=delimiter, converters=_read_number, quotechar='"', ndmin=2
         )
     columns = {name: int(options.get(f"{name}_column", -1)) for name in ("label", "weight")}
     columns = {name: column for name, column in columns.items() if column >= 0}

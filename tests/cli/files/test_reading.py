@@ -289,7 +289,7 @@ def test_a_category_called_total_is_not_a_row_of_totals(read):
 
 
 @pytest.mark.parametrize("label", ["", "Summe"])
-@pytest.mark.parametrize("count", [6, BEYOND_THE_SAMPLE])
+@pytest.mark.parametrize("count", [20, BEYOND_THE_SAMPLE])
 def test_a_row_of_totals_is_known_by_its_sums(read, label, count):
     rows = [("shop", n + 1, f"{n % 5 + 0.25}".replace(".", ","), 3) for n in range(count)]
     total = sum(n % 5 + 0.25 for n in range(count))
@@ -301,8 +301,27 @@ def test_a_row_of_totals_is_known_by_its_sums(read, label, count):
     assert prices(label, "", round(2 * total), 3)[count:] == [round(2 * total)]
 
 
-def test_one_sum_in_a_short_file_may_be_chance(read):
-    assert read("x,y\n1,a\n2,b\n3,a\n4,b\n10,a\n")["x"] == [1, 2, 3, 4, 10]
+def test_a_short_file_has_totals_if_two_sums_stand_beside_a_gap(read):
+    assert read("s,x,y\na,1,5\nb,2,4\nc,2,3\n,5,12\n")["x"] == [1, 2, 2]
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [(1, "a"), (2, "b"), (3, "a"), (4, "b"), (10, "a")],
+        [(1, "a"), (2, "b"), (3, "a"), (4, "b"), (10, "")],
+        [(1, 2), (2, 4), (3, 6), (4, 8), (10, 20)],
+        [(1, 1, "a")] * 4 + [(4, 4, "")],
+        [(1, 2), (1, 2)],
+        [(0, 0)] * 30,
+        [(7, 7)] * 30,
+        [(0, 0)] * 30 + [(1, 9)] * 3 + [(3, 27)],
+        [(0, 0)] * 150 + [(1, 9)] + [(0, 0)] * 150 + [(1, 9)],
+        [(0, 0)] * 150 + [(1, 1), (-1, -1)] * 20 + [(50, 50)] + [(0, 0)] * 150 + [(50, 50)],
+    ],
+)
+def test_a_row_that_may_be_a_sum_by_chance_is_kept(read, rows):
+    assert read(as_csv(["xyz"[: len(rows[0])], *rows]))["x"] == [row[0] for row in rows]
 
 
 def test_underscores_in_names_and_text_do_not_disturb_numbers(read):

@@ -19,7 +19,7 @@ import numpy as np
 from hornbeam.cli.files.options import FileOptions
 from hornbeam.cli.files.source import MAX_COLUMNS, TEXT, Source
 from hornbeam.cli.files.spellings import GAPS_AMONG_NUMBERS, fold, is_number
-from hornbeam.cli.files.totals import ends_with_totals
+from hornbeam.cli.files.totals import LastRow, judge_last_row
 from hornbeam.errors import DataError
 from hornbeam.external.database import QueryError, literal, path_literal, record_batches
 
@@ -62,9 +62,7 @@ class DelimitedSource(Source):
         self.types = [TEXT] * len(self.names)
         self.expected_rows = path.stat().st_size * len(top) // len("".join(top))
         self.likely_decimal_mark = "," if self._separator == ";" else None
-        self._has_totals = ends_with_totals(
-            [row for _, row in rows[1:]], self._last_rows(), (row for _, row in self._rows())
-        )
+        self._has_totals = self._ends_with_totals([row for _, row in rows[1:]])
         if self._separator == SPACES or options.encoding or self._has_totals:
             self._make_regular()
         elif self._skipped > self.has_header:
@@ -219,6 +217,17 @@ class DelimitedSource(Source):
             {self._stand_in(other[at]) for other in below if at < len(other)} - {""} == {_NUMBER}
             for at in words
         )
+
+    def _ends_with_totals(self, top: list[list[str]]) -> bool:
+        kind = judge_last_row(top, self._last_rows(), (row for _, row in self._rows()))
+        if kind is LastRow.CALLED_TOTAL or (kind is LastRow.SUMS and not self.options.keeps_sums):
+            return True
+        if kind is not LastRow.DATA:
+            self.notes.append(
+                'The last row may hold totals, but is read as data: start it with "Total" to '
+                "leave it out."
+            )
+        return False
 
     def _last_rows(self) -> list[list[str]]:
         """Line by line, since the first may begin inside a quoted cell."""

@@ -13,3 +13,4 @@ class FileOptions:
     decimal: str | None = None
     date_format: str | None = None
     missing: tuple[str, ...] = ()
+    keeps_sums: bool = False  # a last row is then totals only if it says so
