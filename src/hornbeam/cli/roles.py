@@ -61,6 +61,8 @@ def _read_as_sampled(source: Source, arguments: argparse.Namespace, task: str | 
 
         cache = Cache(arguments.cache, arguments.memory_budget and arguments.memory_budget << 20)
         allocate = functools.partial(empty_columns, cache)
+    else:  # so that DuckDB's threads go on parsing while this one waits for the interpreter
+        source.database.execute("SET streaming_buffer_size = '64MB'")
     with (
         progress("Reading", source.expected_rows) as advance,
         _importing_meanwhile("hornbeam.cli.training"),

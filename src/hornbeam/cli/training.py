@@ -39,6 +39,8 @@ def train_and_save(file: DataFile, read: TableRead | SparseRows, request: Reques
     else:
         data, cache = prepare_table(read), read.cache
     problem = pose(data, request.task, request.parameters)
+    if cache:
+        problem = dataclasses.replace(problem, targets=cache.in_files(problem.targets))
     is_shown = not arguments.json and parse(request.parameters).verbosity > 0
     if is_shown:
         show_data(file.label, data, problem, was_inferred=request.task is None)

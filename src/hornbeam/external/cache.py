@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from hornbeam.data.targets import Targets
 from hornbeam.errors import ParameterError
 from hornbeam.runtime.spans import U8, aligned
 
@@ -101,6 +102,14 @@ class Cache:
             while file.size < size + 64:  # vector loads may pass the end
                 file.append(zeros[: size + 64 - file.size])
             return bytes_of(file.mapped())[:size].view(dtype).reshape(shape)
+
+    def in_files(self, targets: Targets) -> Targets:
+        arrays: dict[str, Any] = {}
+        for name, values in vars(targets).items():
+            if isinstance(values, np.ndarray):
+                arrays[name] = self.allocate_in_file(values.shape, values.dtype)
+                arrays[name][:] = values
+        return Targets(targets.rows, **arrays)
 
 
 def bytes_of(buffer: Any) -> U8:

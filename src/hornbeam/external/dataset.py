@@ -129,7 +129,7 @@ class PagedTable(PagedDataset):
             return whole.weighted_cuts(max_bin, weight if rows is None else own_weight, team)
 
         own_weight = whole.targets.weight
-        targets = whole.targets if rows is None else whole.targets.take(rows)
+        targets = whole.targets if rows is None else cache.in_files(whole.targets.take(rows))
         super().__init__(whole.schema, targets, read, find_cuts, None, cache)
         self._whole, self._folders, self._rows = whole, cache, rows
         if rows is None:

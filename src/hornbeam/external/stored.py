@@ -1,7 +1,9 @@
-"""Blocks on disk, each fetched while those before it are worked on."""
+"""Blocks on disk, each read while those before it are worked on."""
 
 import contextlib
+import math
 import mmap
+import sys
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -49,7 +51,7 @@ class StoredBlocks(Blocks):
     def __init__(
         self, blocks: Iterable[Block], make_page: MakePage | None, cache: Cache, team: Team
     ) -> None:
-        self._make_page, self._cache = make_page, cache
+        self._make_page, self._cache, self._was_cold = make_page, cache, False
         self._entries: list[_Entry] = []
         self.rows, self.first_rows = [], []
         with contextlib.ExitStack() as opened:
@@ -109,24 +111,38 @@ class StoredBlocks(Blocks):
         return columns, Page(columns=columns, **page) if page else None
 
     def _visit(self, as_pages: bool) -> Iterator[Any]:
-        count = len(self._entries)
+        """Reading ahead takes a core and a second block's memory, so it waits for a sign that
+        blocks are coming from the disk, and not from the system's file cache."""
+        count, waits = len(self._entries), _waits_for_disk()
         ahead = len(self._maps) + self._cache.compress  # so that every disk is kept busy
         with ThreadPoolExecutor(ahead, "hornbeam-read") as readers:
             coming: dict[int, Future[Any]] = {}
             for number, entry in enumerate(self._entries):
-                for later in range(number + 1, min(count, number + 1 + ahead)):
-                    if later not in coming:
-                        coming[later] = readers.submit(self._fetch, later, as_pages)
-                yield coming.pop(number).result() if number else self._fetch(0, as_pages)
+                if self._cache.compress or self._was_cold or _waits_for_disk() != waits:
+                    for later in range(number, min(count, number + 1 + ahead)):
+                        if later not in coming:
+                            coming[later] = readers.submit(self._fetch, later, as_pages)
+                yield coming.pop(number).result() if coming else self._views[number][as_pages]
                 if hasattr(mmap, "MADV_DONTNEED"):  # it leaves the process, but stays cached
                     size = entry.stop - entry.start
                     self._maps[entry.file].madvise(mmap.MADV_DONTNEED, entry.start, size)
+        self._was_cold = _waits_for_disk() != waits
 
     def columns(self) -> Iterator[Columns]:
         return self._visit(False)
 
     def pages(self) -> Iterator[Page]:
         return self._visit(True)
+
+
+def _waits_for_disk() -> float:
+    """How often the process has had to read a mapped page. NaN, which differs from itself, where
+    the system does not say."""
+    if sys.platform == "win32":
+        return math.nan
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_majflt
 
 
 def _compressed(data: U8) -> Iterator[Any]:

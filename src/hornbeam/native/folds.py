@@ -16,34 +16,30 @@ def _parted(held: NDArray[np.bool_]) -> Fold:
     return np.flatnonzero(~held), np.flatnonzero(held)
 
 
-def _units(targets: Targets) -> tuple[Rows, int]:
-    """What each row is held out as a part of (its query, or itself), and how many those are."""
-    units = np.arange(targets.rows) if targets.query is None else targets.query
-    return units, int(units.max(initial=-1)) + 1
-
-
 def holdout(targets: Targets, fraction: float, seed: int, stratify: bool) -> Fold:
     """One random split. If stratified, each class is held out in proportion, but never wholly."""
-    units, count = _units(targets)
-    order = np.random.default_rng(seed % 2**64).permutation(count)
+    query, label = targets.query, targets.label
+    count = targets.rows if query is None else int(query.max(initial=-1)) + 1
+    order = np.arange(count, dtype=np.min_scalar_type(count))  # the rows may hardly fit in memory
+    np.random.default_rng(seed % 2**64).shuffle(order)
     strata = [order]
-    label = targets.label
-    if stratify and targets.query is None and label is not None and len(label) == 1:
-        order = order[np.argsort(label[0, order], kind="stable")]
-        strata = np.split(order, np.flatnonzero(np.diff(label[0, order])) + 1)
+    if stratify and query is None and label is not None and len(label) == 1:
+        starts = np.cumsum(np.unique(label, return_counts=True)[1])[:-1]
+        strata = np.split(order[np.argsort(label[0][order], kind="stable")], starts)
     held = np.zeros(count, bool)
     for stratum in strata:
         held[stratum[: min(max(round(fraction * len(stratum)), 1), len(stratum) - 1)]] = True
     if not held.any():
         raise DataError(f"{targets.rows} rows are too few to hold some out for validation")
-    return _parted(held[units])
+    return _parted(held if query is None else held[query])
 
 
 def make_folds(
     targets: Targets, nfold: int, stratified: bool, folds: Any, shuffle: bool, seed: int
 ) -> list[Fold]:
     """`cv`'s folds. For a given seed they are the ones that XGBoost draws."""
-    units, count = _units(targets)
+    units = np.arange(targets.rows) if targets.query is None else targets.query
+    count = int(units.max(initial=-1)) + 1
     if folds is None and not (isinstance(nfold, int | np.integer) and 2 <= nfold <= count):
         raise ParameterError(f"nfold must be an integer from 2 to {count}, not {nfold!r}")
     if folds is None and not stratified:
