@@ -63,7 +63,7 @@ def given_parameters(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def file_options(arguments: argparse.Namespace) -> FileOptions:
-    given = vars(arguments) | {
+    given: dict[str, Any] = vars(arguments) | {
         "missing": tuple(marker.strip() for marker in arguments.missing),
         "keeps_sums": arguments.command == "predict",  # whose lines are paired with the file's
     }

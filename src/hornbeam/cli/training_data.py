@@ -150,12 +150,14 @@ def _rule_out(summary: ColumnSummary, column: Any, is_index: bool) -> None:
 
 def _record(source: Source, places: dict[str, list[int]], readings: dict[int, Reading]) -> Record:
     names = {role: [source.names[at] for at in places[role]] for role in ROLES}
-    spellings = {}
+    spellings, units = {}, {}
     for place, reading in readings.items():
         if isinstance(reading, TimeReading):
             spellings[source.names[place]] = reading.spelling.name
-        elif isinstance(reading, NumberReading) and reading.has_shown_its_mark:
+        if isinstance(reading, NumberReading) and reading.has_shown_its_mark:
             spellings[source.names[place]] = reading.mark
+        if isinstance(reading, NumberReading) and reading.unit:
+            units[source.names[place]] = reading.unit
     weight, group, upper_bound = (next(iter(names[role]), None) for role in ROLES[1:4])
     return Record(
         columns=source.names,
@@ -167,9 +169,5 @@ def _record(source: Source, places: dict[str, list[int]], readings: dict[int, Re
         ids=names["id"],
         missing=list(source.options.missing),
         spellings=spellings,
-        units={
-            source.names[place]: reading.unit
-            for place, reading in readings.items()
-            if isinstance(reading, NumberReading) and reading.unit
-        },
+        units=units,
     )

@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 import dask
 import numpy as np
+from sklearn.metrics import accuracy_score, r2_score
 
 from hornbeam.dask.matrix import DaskDMatrix
 from hornbeam.dask.prediction import over_partitions
@@ -120,17 +121,16 @@ class _OnDask(XGBModel):
     def apply(self, X: Any, iteration_range: tuple[int, int] | None = None) -> Any:
         return self._on_partitions("apply", X, iteration_range=iteration_range)
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        metric = accuracy_score if isinstance(self, XGBClassifier) else r2_score
+        y, predicted, weight = _computed(y, self.predict(X), sample_weight)
+        return float(metric(y, predicted, sample_weight=weight))
+
 
 class DaskXGBRegressor(_OnDask, XGBRegressor):
     """`XGBRegressor` for Dask arrays and frames."""
 
     _local = XGBRegressor
-
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        from sklearn.metrics import r2_score
-
-        y, predicted, weight = _computed(y, self.predict(X), sample_weight)
-        return float(r2_score(y, predicted, sample_weight=weight))
 
 
 class DaskXGBClassifier(_OnDask, XGBClassifier):
@@ -148,19 +148,13 @@ class DaskXGBClassifier(_OnDask, XGBClassifier):
         options = {"validate_features": validate_features, "iteration_range": iteration_range}
         return self._on_partitions("predict_proba", X, base_margin, **options)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        from sklearn.metrics import accuracy_score
-
-        y, predicted, weight = _computed(y, self.predict(X), sample_weight)
-        return float(accuracy_score(y, predicted, sample_weight=weight))
-
 
 class DaskXGBRanker(_OnDask, XGBRanker):
     """`XGBRanker` for Dask arrays and frames. A query may lie in several partitions."""
 
     _local = XGBRanker
 
-    def score(self, X: Any, y: Any, *, group: Any = None, qid: Any = None) -> float:
+    def score(self, X: Any, y: Any, *, group: Any = None, qid: Any = None) -> float:  # type: ignore[override]
         """Brings the rows to the client."""
         X, y, qid = _computed(X, y, qid)
         return float(self._as_local().score(X, y, group=group, qid=qid))

@@ -18,7 +18,7 @@ from hornbeam.external.cache import Folders
 from hornbeam.external.survey import Read, Reading, Survey, is_empty
 from hornbeam.native.labels import Classes
 from hornbeam.native.matrix import DMatrix
-from hornbeam.params import Params, parse
+from hornbeam.params import parse
 from hornbeam.runtime.team import hire
 
 _MERGED_AT_ONCE = 16
@@ -136,10 +136,6 @@ class DaskQuantileDMatrix(DaskDMatrix):
         super().__init__(client, data, label, **kwargs)
         self.ref, self.max_bin = ref, max_bin
         self.schema_for(max_bin)
-
-
-def bins_for(params: Params, dtrain: DaskDMatrix) -> int:
-    return dtrain.max_bin if dtrain.max_bin and params.max_bin == Params.max_bin else params.max_bin
 
 
 def _rows(part: Part) -> int:

@@ -2,8 +2,9 @@
 
 import contextlib
 import dataclasses
+import uuid
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import cloudpickle
 import distributed
@@ -26,22 +27,26 @@ from hornbeam.runtime.team import hire
 MakeObjective = Callable[[DMatrix], CustomObjective]
 
 
+class Layout(NamedTuple):
+    cuts: Cuts
+    max_bin: int
+    outlines: Sequence[Outline]  # the first is of the training data
+
+
 @dataclasses.dataclass(frozen=True)
 class Job:
     """The same for every worker and every attempt."""
 
-    key: str
     params: ParamsLike
     rounds: int
-    cuts: Cuts
-    max_bin: int
-    outlines: Sequence[Outline]  # the first is of the training data
-    evals: Sequence[tuple[int, str]]  # into those
+    layout: Layout
+    evals: Sequence[tuple[int, str]]  # into the outlines
     make_objective: MakeObjective | None
     custom_metric: CustomMetric | None
     checkpoint_interval: int | None
     timeout: float
     config: dict[str, Any]
+    key: str = dataclasses.field(default_factory=lambda: f"hornbeam-checkpoint-{uuid.uuid4().hex}")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,10 +75,11 @@ def fit(pickled: bytes, pickled_start: bytes, assignment: bytes) -> dict[str, An
 def _train(
     job: Job, start: Checkpoint, own: Assignment, collective: DaskCollective, threads: int
 ) -> dict[str, Any]:
+    cuts, max_bin, outlines = job.layout
     with hire(max(0, Booster(job.params)._params.nthread) or threads) as team:
         shares = [
-            Share(outline, parts, collective, job.cuts, job.max_bin, at == 0, team)
-            for at, (outline, parts) in enumerate(zip(job.outlines, own.parts, strict=True))
+            Share(outline, parts, collective, cuts, max_bin, at == 0, team)
+            for at, (outline, parts) in enumerate(zip(outlines, own.parts, strict=True))
         ]
     history: EvalsLog = {}
     try:

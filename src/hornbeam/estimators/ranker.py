@@ -20,7 +20,8 @@ from hornbeam.params import Params
 
 class XGBRanker(XGBModel):
     """LambdaMART. Queries come as `qid`, in any row order, as `group` sizes, or as a column of a
-    frame that is named "qid" (which suits scikit-learn's searches)."""
+    frame that is named "qid" (which suits scikit-learn's searches). Within a query, the higher
+    prediction ranks first."""
 
     __module__ = "hornbeam"  # as for Booster
     _default_objective = "rank:ndcg"
@@ -69,23 +70,8 @@ class XGBRanker(XGBModel):
     def _check_kind(self, model: Model) -> None:
         refuse_classifier(self, model)
 
-    def predict(
-        self,
-        X: Any,
-        *,
-        output_margin: bool = False,
-        validate_features: bool = True,
-        base_margin: Any = None,
-        iteration_range: IterationRange = None,
-    ) -> NDArray[Any]:
-        """Scores: within a query, the row with the higher one ranks first."""
-        return super().predict(
-            _split_qid(X)[0],
-            output_margin=output_margin,
-            validate_features=validate_features,
-            base_margin=base_margin,
-            iteration_range=iteration_range,
-        )
+    def _margin(self, X: Any, *options: Any) -> Any:
+        return super()._margin(_split_qid(X)[0], *options)
 
     def apply(self, X: Any, iteration_range: IterationRange = None) -> NDArray[np.int32]:
         return super().apply(_split_qid(X)[0], iteration_range)

@@ -6,15 +6,16 @@ The note is a FlatBuffers message (Arrow's Message.fbs and Schema.fbs), which Du
 import base64
 import struct
 
+from hornbeam.errors import DataError
+
 _HEADER, _FIELDS, _KIND, _TYPE, _UNIT = 2, 1, 2, 3, 0  # slots in their tables
 _DURATION = 18
-_TO_MICROSECONDS = ("* 1000000", "* 1000", "* 1", "// 1000")
+_SQL_BY_UNIT = [f"to_microseconds({{}} {by})" for by in ("* 1000000", "* 1000", "", "// 1000")]
 _DEFAULT_UNIT = 1
 
 
-def duration_columns(note: bytes, width: int) -> dict[int, str]:
-    """By column, the SQL that takes its integers to microseconds. ValueError if it is damaged."""
-    data = base64.b64decode(note).removeprefix(b"\xff" * 4)[4:]
+def duration_columns(note: bytes, width: int, file: str) -> dict[int, str]:
+    """By column, the SQL that makes intervals of its integers, with {} for its name."""
 
     def number(form: str, at: int) -> int:
         return int(struct.unpack_from(f"<{form}", data, at)[0])
@@ -29,12 +30,13 @@ def duration_columns(note: bytes, width: int) -> dict[int, str]:
         return offset and table + offset
 
     try:
+        data = base64.b64decode(note).removeprefix(b"\xff" * 4)[4:]
         fields, found = follow(slot(follow(slot(follow(0), _HEADER)), _FIELDS)), {}
         for column in range(width if number("I", fields) == width else 0):
             field = follow(fields + 4 + 4 * column)
             if (kind := slot(field, _KIND)) and data[kind] == _DURATION:
                 unit = slot(follow(slot(field, _TYPE)), _UNIT)
-                found[column] = _TO_MICROSECONDS[number("H", unit) if unit else _DEFAULT_UNIT]
-    except (struct.error, IndexError) as error:
-        raise ValueError(error) from error
+                found[column] = _SQL_BY_UNIT[number("H", unit) if unit else _DEFAULT_UNIT]
+    except (struct.error, IndexError, ValueError):
+        raise DataError(f"cannot read {file}: its Arrow schema is damaged") from None
     return found

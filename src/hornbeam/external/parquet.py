@@ -22,6 +22,7 @@ from hornbeam.external.durations import duration_columns
 Names = str | Sequence[str] | None
 
 _CELLS_PER_BATCH = 1 << 23
+_REAL = ("FLOAT", "DOUBLE", "DECIMAL")
 _WHOLE = re.compile("BOOLEAN|U?(TINY|SMALL|BIG)INT|U?INTEGER")
 # By the start of a SQL type: a count of ticks, and NumPy's type for it.
 _TIMES = {
@@ -115,18 +116,15 @@ class ParquetIter(DataIter):
         for note, file in database.sql(f"SELECT value, min(file_name) FROM {notes}").fetchall():
             scan = f"read_parquet({path_literal(Path(file))}, hive_partitioning = false)"
             names = database.sql(f"FROM {scan}").columns
-            try:
-                found = duration_columns(note, len(names))
-            except ValueError:
-                raise DataError(f"cannot read {file}: its Arrow schema is damaged") from None
+            found = duration_columns(note, len(names), file)
             differing = sorted((scales.keys() ^ set(names)) - {"__index_level_0__"})
             if scales and differing:
                 raise DataError(f"only some of the files have the columns {differing[:10]}")
             for at, name in enumerate(names):
                 if scales.setdefault(name, found.get(at)) != found.get(at):
                     raise DataError(f"the files differ in the unit of the durations in {name!r}")
-        quoted = {'"' + name.replace('"', '""') + '"': by for name, by in scales.items() if by}
-        return [f"to_microseconds({name} {by}) AS {name}" for name, by in quoted.items()]
+        quoted = {'"' + name.replace('"', '""') + '"': sql for name, sql in scales.items() if sql}
+        return [f"{sql.format(name)} AS {name}" for name, sql in quoted.items()]
 
     def _feature_names(self, columns: list[str], indices: list[Any]) -> list[str]:
         taken = [name for names in self._roles.values() for name in names]
@@ -179,7 +177,7 @@ def _select(place: str, sql_type: str, name: str) -> str:
         return f"coalesce({place}, 0::{sql_type}) AS {place}, {place} IS NULL AS no_{place}"
     if time := _time_of(sql_type):
         return f"coalesce({time[0]}({place}), ({-(2**63)})::BIGINT) AS {place}"
-    if sql_type.startswith(("FLOAT", "DOUBLE", "DECIMAL")):
+    if sql_type.startswith(_REAL):
         kind = "FLOAT" if sql_type == "FLOAT" else "DOUBLE"
         return f"coalesce({place}::{kind}, 'nan'::{kind}) AS {place}"
     return f"{place}::VARCHAR AS {place}"
@@ -209,7 +207,7 @@ def _column(arrays: dict[str, list[Any]], place: str, sql_type: str) -> Any:
         return Numbers(numbers(place), hidden if hidden.any() else None)
     if time := _time_of(sql_type):
         return Times(numbers(place).view(time[1]))
-    if sql_type.startswith(("FLOAT", "DOUBLE", "DECIMAL")):
+    if sql_type.startswith(_REAL):
         return Numbers(numbers(place))
     return np.array([cell for array in arrays[place] for cell in array.to_pylist()], object)
 

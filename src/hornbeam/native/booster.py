@@ -158,7 +158,7 @@ class Booster(BoosterState):
     def _advance(self, objective: "CustomObjective | None") -> None:
         assert self._session is not None
         self._session.boost(objective)
-        self._model = self._serving = None
+        self._changed()
 
     def update(
         self, dtrain: DMatrix, iteration: int, fobj: "CustomObjective | None" = None

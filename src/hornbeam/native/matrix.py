@@ -340,6 +340,11 @@ def binning_params(max_bin: int | None, nthread: int | None, ref: DMatrix | None
     return configured(parse({"max_bin": max_bin, "nthread": nthread}))
 
 
+def bins_for(params: Params, of_matrix: int | None) -> int:
+    """A matrix's own `max_bin` stands unless the parameters give another."""
+    return of_matrix if of_matrix and params.max_bin == Params.max_bin else params.max_bin
+
+
 def require_matrix(given: Any, what: str) -> None:
     if not isinstance(given, DMatrix):
         kind = f"{type(given).__module__.partition('.')[0]}.{type(given).__name__}"

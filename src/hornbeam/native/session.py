@@ -12,7 +12,7 @@ from hornbeam.data.schema import Schema
 from hornbeam.errors import DataError, ParameterError
 from hornbeam.model import Model
 from hornbeam.native.config import configured
-from hornbeam.native.matrix import DMatrix, require_matrix
+from hornbeam.native.matrix import DMatrix, bins_for, require_matrix
 from hornbeam.native.scoring import CustomMetric, custom_scores, probe_direction
 from hornbeam.native.serving import squeezed
 from hornbeam.objectives import objective_for
@@ -95,8 +95,8 @@ class Session:
         brought = dict(self._overrides)
         if dtrain.feature_weights and not params.feature_weights:
             brought["feature_weights"] = dtrain.feature_weights
-        if dtrain.max_bin and params.max_bin == Params.max_bin != dtrain.max_bin:
-            brought["max_bin"] = dtrain.max_bin
+        if (max_bin := bins_for(params, dtrain.max_bin)) != params.max_bin:
+            brought["max_bin"] = max_bin
         if self.custom_objective and params.num_target > 1 and not params.num_class:
             brought["num_class"] = params.num_target  # which sets such an objective's outputs
         return parse(brought, params) if brought else params

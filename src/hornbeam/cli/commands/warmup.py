@@ -12,7 +12,6 @@ from hornbeam import formats
 from hornbeam.cli.terminal import counted, progress, show_json, show_line
 from hornbeam.data.ingest import Coded
 from hornbeam.explain import partial_dependence, shap_values
-from hornbeam.formats.imported import finish
 from hornbeam.metrics import METRICS
 from hornbeam.native.booster import Booster
 from hornbeam.native.matrix import DMatrix
@@ -202,4 +201,3 @@ def _use(layout: str, objective: str) -> None:
     partial_dependence(booster, few, 0)
     for format in ("json", "ubj"):
         formats.from_bytes(formats.to_bytes(booster.__hornbeam_model__(), format))
-    finish(formats.from_bytes(formats.to_bytes(booster.__hornbeam_model__())))  # as on import

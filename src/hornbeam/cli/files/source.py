@@ -147,12 +147,9 @@ class ParquetSource(Source):
     def _restore_durations(self, path: Path) -> None:
         notes = f"parquet_kv_metadata({path_literal(path)}) WHERE key = 'ARROW:schema'"
         for (note,) in self.database.sql(f"SELECT value FROM {notes} LIMIT 1").fetchall():
-            try:
-                scales = duration_columns(note, len(self.names))
-            except ValueError:
-                raise DataError(f"cannot read {self.label}: its Arrow schema is damaged") from None
-            self.types = ["INTERVAL" if at in scales else t for at, t in enumerate(self.types)]
-            if durations := [f"to_microseconds(c{at} {by}) AS c{at}" for at, by in scales.items()]:
+            found = duration_columns(note, len(self.names), self.label)
+            self.types = ["INTERVAL" if at in found else t for at, t in enumerate(self.types)]
+            if durations := [f"{sql.format(f'c{at}')} AS c{at}" for at, sql in found.items()]:
                 self._scan = f"(SELECT * REPLACE ({', '.join(durations)}) FROM {self._scan})"
 
     def _attempts(self, numeric: Collection[int]) -> Iterator[tuple[str, Sequence[str]]]:
