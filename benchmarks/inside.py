@@ -29,6 +29,8 @@ from hornbeam.runtime.vectors import call_llvm
 cache = tempfile.TemporaryDirectory()  # traced kernels must not reach the real cache
 os.environ["HORNBEAM_CACHE_DIR"] = cache.name
 
+# Dense cases grown level by level, for which `updates` holds.
+WORKLOADS = ["100,000 x 28", "50,000 x 500", "1M x 5", "1M x 28", "10M x 10"]
 BARRIER_SECONDS = 2e-6  # allowed for each job
 JOB, ITEM, LOCK, CALL = range(4)
 log = np.zeros(30_000_000, np.int64)  # a count, then (kind, subject, ticks) for each event
@@ -102,6 +104,8 @@ def traced(job: Any) -> tuple[Any, float, list[tuple[int, int, float]]]:
     log[0], start, first_tick = 0, time.perf_counter(), now()
     result = job()
     seconds = time.perf_counter() - start
+    if log[0] == ROOM - 3:
+        raise SystemExit("the log is too short for this fit")
     per_tick, events = seconds / (now() - first_tick), log[3 : log[0] + 3].reshape(-1, 3).tolist()
     return result, seconds, [(kind, subject, n * per_tick) for kind, subject, n in events]
 
@@ -162,7 +166,7 @@ def measure(name: str, options: Any) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    given = harness.arguments(__doc__, ["100,000 x 28", "1M x 5", "1M x 28", "50,000 x 500"])
+    given = harness.arguments(__doc__, WORKLOADS)
     chosen = given.parse_args()
     harness.show(
         "One thread, and the most speed-up", [measure(n, chosen) for n in chosen.workloads]

@@ -1,7 +1,8 @@
 """Each feature through each interface, beside every peer: time, test loss and peak memory.
 
-Each library takes its turn in a process of its own, after a warm-up; those within reach of the
-lead take more turns, and each keeps its best. Rows are sorted by the ratio to the fastest peer.
+Each library takes its turn in a process of its own, warms up, and repeats the job for half a
+second; its time is the median. Memory is what the first call adds to the peak resident size, or
+for a command the whole process's peak. Rows are sorted by the ratio to the fastest peer.
 Linux only. Without --data, rows on real sets are left out.
 """
 
@@ -25,8 +26,7 @@ from matrix_cases import CASES, FORMS, GENERATORS, GROUPS, QUERY_ROWS, Case, hel
 from matrix_libraries import LIBRARIES, Lacks, Library
 from matrix_report import OURS, report
 
-WITHIN_REACH = 1.3  # of the fastest peer's time
-SECONDS_PER_TURN = 0.2  # a quicker job is repeated for this long
+SECONDS_PER_TURN = 0.5
 # Run from a small process, because a child starts with its parent's peak.
 PEAK_OF_COMMAND = """
 import resource, subprocess, sys
@@ -70,7 +70,7 @@ def serving_job(case: Case, library: Library, model: Any, X: Any, folder: Path) 
 
 
 def timed(job: Callable[[], Any]) -> tuple[Any, float, float]:
-    """The result, the best time, and the megabytes that the first call added at its peak."""
+    """The result, the median time, and the megabytes that the first call added at its peak."""
     ctypes.CDLL(None).malloc_trim(0)  # or it could hide in memory that was freed before it
     Path("/proc/self/clear_refs").write_text("5")
     before, times = harness.megabytes("VmRSS"), []
@@ -80,7 +80,7 @@ def timed(job: Callable[[], Any]) -> tuple[Any, float, float]:
         times.append(time.perf_counter() - start)
         if len(times) == 1:
             added = harness.megabytes("VmHWM") - before
-    return result, min(times), added
+    return result, float(np.median(times)), added
 
 
 def turn(case: Case, name: str, folder: Path) -> dict[str, float]:
@@ -124,28 +124,29 @@ def in_own_process(case: Case, name: str) -> dict[str, float] | None:
             return None
 
 
-def measure(row: str, names: list[str], options: Any) -> list[dict[str, Any]]:
-    case, best = CASES[row], dict[str, dict[str, float]]()
+def measure(row: str, names: list[str], options: Any) -> pd.DataFrame:
+    case = CASES[row]
     X, _, y, _ = _shared["parts"] = load(case, options.data)
     with tempfile.NamedTemporaryFile(suffix=".csv") as file:
         if case.job == "command":
             _shared["file"] = file.name
             frame = pd.DataFrame(X).add_prefix("x").assign(target=y.astype(int))
             frame.to_csv(file.name, index=False)
-        for _ in range(options.repeats):
-            for name in names:
-                if result := in_own_process(case, name):
-                    best[name] = min(best.get(name, result), result, key=lambda r: r["seconds"])
-            lead = min((best[name]["seconds"] for name in best if name != OURS), default=0)
-            names = [n for n in best if n == OURS or best[n]["seconds"] < WITHIN_REACH * lead]
-    print(f"{row}:", ", ".join(f"{name} {best[name]['seconds']:.3g}" for name in best), flush=True)
-    return [{"case": row, "library": name} | best[name] for name in best]
+        turns = [
+            {"library": name} | result
+            for name in names * options.repeats
+            if (result := in_own_process(case, name))
+        ]
+    medians = pd.DataFrame(turns).groupby("library", sort=False, as_index=False).median()
+    times = zip(medians["library"], medians["seconds"], strict=True)
+    print(f"{row}:", ", ".join(f"{name} {seconds:.3g}" for name, seconds in times), flush=True)
+    return medians.assign(case=row)
 
 
 def main() -> None:
-    parser = harness.arguments(__doc__, GROUPS, repeats=2)
+    parser = harness.arguments(__doc__, GROUPS, repeats=1)
     parser.add_argument("--libraries", nargs="*", default=list(LIBRARIES), choices=LIBRARIES)
-    parser.add_argument("--results", type=Path, help="a CSV file of every figure, to update")
+    parser.add_argument("--results", type=Path, help="a CSV file of figures, to update")
     parser.add_argument("--chart", type=Path, help="a picture to draw")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
@@ -156,7 +157,7 @@ def main() -> None:
     has_results = options.results and options.results.exists()
     results = pd.read_csv(options.results) if has_results else pd.DataFrame()
     for row in rows if options.libraries else ():
-        results = pd.concat([results, pd.DataFrame(measure(row, options.libraries, options))])
+        results = pd.concat([results, measure(row, options.libraries, options)])
         results = results.drop_duplicates(["case", "library"], keep="last")
         if options.results:
             results.to_csv(options.results, index=False, float_format="%.5g")

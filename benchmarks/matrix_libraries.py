@@ -245,7 +245,7 @@ class CatBoost(Library):
         objectives = {"binary:logistic": "Logloss", "multi:softprob": "MultiClass"}
         objectives |= {"reg:squarederror": "RMSE", "reg:absoluteerror": "MAE"}
         objectives |= {"reg:quantileerror": f"Quantile:alpha={self.settings.get('quantile_alpha')}"}
-        objectives |= {"count:poisson": "Poisson"}
+        objectives |= {"count:poisson": "Poisson", "rank:ndcg": "LambdaMart"}
         policies = {"lossguide": "Lossguide", "symmetric": "SymmetricTree"}
         settings = self.without("num_class", "multi_strategy", "quantile_alpha")
         given = _translated(settings, names, objective=objectives, grow_policy=policies)
@@ -271,8 +271,11 @@ class CatBoost(Library):
 
     def fit(self, X: Any, y: Any, rounds: int, weight: Any, group: Any, test: Any) -> Any:
         params = self.params() | ({"eval_metric": "AUC", "use_best_model": False} if test else {})
-        model = getattr(self.module, "CatBoost" + self.kind)(iterations=rounds, **params)
-        return model.fit(self.pool(X, y, weight), eval_set=test)
+        pool = self.pool(X, y, weight)
+        if group:
+            pool.set_group_id(np.repeat(np.arange(len(group)), group))
+        make = getattr(self.module, "CatBoost" + ("Ranker" if group else self.kind))
+        return make(iterations=rounds, **params).fit(pool, eval_set=test)
 
     def predict(self, model: Any, X: Any) -> np.ndarray:
         predict = model.predict_proba if self.is_classifier else model.predict

@@ -54,6 +54,9 @@ def report(results: pd.DataFrame, chart: Path | None) -> None:
         if len(part):
             means = ", ".join(f"{k} {v:.2f}" for k, v in geometric_means(part).dropna().items())
             print(f"\n{title}, {len(part)} cases. Geometric means: {means}\n\n{markdown(part)}")
+    by_group = {name: geometric_means(table[table.index.isin(GROUPS[name])]) for name in GROUPS}
+    groups = pd.DataFrame(by_group).T.dropna(how="all").round(2)
+    print(f"\nGeometric means by group\n{groups.to_string()}")
     if chart:
         draw(table[trains], chart)
 

@@ -171,3 +171,12 @@ def test_monotonic_constraints_hold(kind):
     predict = getattr(model, "predict_proba", lambda X: model.predict(X)[:, None])
     steps = np.diff([predict(new + [0, 0, shift, 0, 0])[:, -1] for shift in range(3)], axis=0)  # noqa: RUF005
     assert steps.min() >= -1e-12 and steps.max() > 0.1
+
+
+@pytest.mark.parametrize("name", ["DecisionTreeClassifier", "DecisionTreeRegressor"])
+def test_a_node_draws_again_if_its_feature_has_only_splits_that_are_too_small(name):
+    y = np.arange(300) % 3
+    X = np.column_stack([np.arange(300) < 3, y]).astype(float)
+    for seed in range(6):
+        tree = getattr(ensemble, name)(max_features=1, min_samples_leaf=5, random_state=seed)
+        np.testing.assert_allclose(tree.fit(X, y).predict(X), y, atol=1e-6)

@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 from hornbeam.errors import ParameterError
-from tests.support.fitting import fit, margins, mixed_data
+from hornbeam.params import parse
+from hornbeam.training.trainer import Trainer
+from tests.support.fitting import dataset, fit, margins, mixed_data
 
 
 def slow_tree(X, residual, depth, categorical, least_rows):
@@ -80,3 +82,17 @@ def test_a_drawn_threshold_is_the_best_of_eight_evenly_spaced_ones():
 def test_what_cannot_be_symmetric_is_refused(params):
     with pytest.raises(ParameterError, match="symmetric"):
         fit(*mixed_data(9000), grow_policy="symmetric", **params)
+
+
+@pytest.mark.parametrize("hessian", [1e-2, 1e-4, 1e-9])
+def test_a_node_with_little_curvature_still_decides_its_level(hessian):
+    """Its score is beyond float32 on the scale of the quick bounds."""
+    X = np.random.default_rng(0).integers(0, 20, (2000, 3)) * 1.0
+    X[:, 0] = is_light = np.arange(2000) % 2
+    gradient = np.where(is_light, 1 + np.sign(X[:, 1] - 9.5) / 2, np.sign(X[:, 2] - 9.5) / 100)
+    params = {"grow_policy": "symmetric", "max_depth": 2, "min_child_weight": 0, "reg_lambda": 0}
+    trainer = Trainer(parse(params), dataset(X, gradient), custom_objective=True)
+    trainer.boost(gradient[:, None], np.where(is_light, hessian, 1)[:, None])
+    forest = trainer.model().forest
+    assert forest.feature[:3].tolist() == [0, 1, 1]
+    assert forest.threshold[1] == 10

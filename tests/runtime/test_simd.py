@@ -43,7 +43,7 @@ def lane_moves(values: I32, table: U8, out: I32x2):
     simd.store(out[2], 0, simd.compress(x, x > 20))
     simd.store(out[3], 0, simd.convert(simd.gather(table, values, 0, 16), np.int32))
     simd.store(out[4], 0, simd.odd_lanes(x, y))
-    simd.store(out[5], 0, simd.interleave_high(x, y))
+    simd.store(out[5], 0, simd.previous_lanes(x, y))
     return simd.count_ones(simd.mask_bits(x > 20))
 
 
@@ -57,7 +57,7 @@ def test_lane_moves_match_numpy():
     assert out[2, :kept].tolist() == values[values > 20].tolist()
     assert out[3].tolist() == table[values].tolist()
     assert out[4].tolist() == [*values[1::2], *range(1, 16, 2)]
-    assert out[5].tolist() == np.column_stack([values, range(16)])[8:].ravel().tolist()
+    assert out[5].tolist() == [values[15], *range(15)]
 
 
 @kernel

@@ -18,7 +18,7 @@ from hornbeam.runtime.team import Team
 _BLOCK = 1024
 # Bytes of dense bins that an entry may cost: for one feature, whose splits then part rows several
 # times sooner, and for a whole table, which can then be bundled and tiled.
-_FOR_FEATURE, _FOR_TABLE = 12, 24
+_FOR_FEATURE, _FOR_TABLE = 12, 16
 _FEW_ENTRIES = 200  # too few to repay setting up `_bin_bytes`
 
 

@@ -1,6 +1,7 @@
 """Dense columns in which one bin holds nearly every row, stored as the sparse ones that they are.
 
-That bin is then never added up: it is what the others leave of a node's total.
+That bin is then never added up: it is what the others leave of a node's total. The dense bins stay,
+for parting rows.
 """
 
 import numpy as np

@@ -76,7 +76,7 @@ def _dense_page(columns: Columns, bundles: Sequence[Bundle], team: Team) -> Page
 
 
 def fill_page(page: Page, team: Team) -> None:
-    """Bring the rows into line with the columns. Once made, only a page without bundles can."""
+    """Copy the columns' bins into the rows. A page with bundles can be filled only once."""
     columns, layout = page.columns, page.layout
     if columns.is_sparse:
         layout.default_bin[:] = columns.absent_bin[layout.feature]

@@ -1,7 +1,7 @@
 """Quick upper bounds on the scores of splits, so that few need `gain`'s full arithmetic.
 
 Constraints and L1 only lower a score, so bounds leave them out. They work in float32, on a scale
-that is set for each tree so that nothing overflows.
+that is set for each tree. A score too large even for that becomes infinite, which is still a bound.
 """
 
 import numpy as np
@@ -40,7 +40,7 @@ def scale_bounds(rule: Rule, root_sums: I64) -> None:
     for output in range(rule.outputs):
         (unit, per_curvature), quick = _score_unit(rule, root_sums, output), rule.quick[output]
         quick[_PER_HESSIAN] = rule.units[output, 1] * per_curvature
-        quick[_RIDGE] = max(rule.reg_lambda * per_curvature, 2.0**-100)
+        quick[_RIDGE] = rule.reg_lambda * per_curvature
         quick[_PER_SCORE] = max(unit / largest, 2.0**-100)
         quick[_LEAST_SHARE] = min(rule.units[output, 1] / needed, 1.0)
 
@@ -79,8 +79,10 @@ def _scores(
         right_share += right * quick[_LEAST_SHARE]
         a = left * quick[_PER_HESSIAN] + quick[_RIDGE]
         b = right * quick[_PER_HESSIAN] + quick[_RIDGE]
+        if outputs > 1:  # keeps the product normal, and is less than one step of hessian
+            a, b = simd.maximum(a, 2.0**-64), simd.maximum(b, 2.0**-64)
         own = (x * x * b + y * y * a) / (a * b)
-        score += simd.minimum(own, np.inf) * quick[_PER_SCORE] if outputs > 1 else own
+        score += own * quick[_PER_SCORE] if outputs > 1 else own
     return simd.select(simd.minimum(left_share, right_share) >= 1.0, score, -np.inf)
 
 
@@ -104,7 +106,7 @@ def add_gain_bounds(
     rule: Rule, totals: I64, score: float, cells: I64x2, first: int, less: I64, bounds: F32
 ) -> None:
     """Add at least each cell's gain over `score`, or 0. `bounds` has 8 more entries than cells."""
-    floor, stop = np.float32(score / rule.quick_unit[0]), first + len(bounds) - 8
+    floor, stop = np.float32(min(score / rule.quick_unit[0], 2.0**127)), first + len(bounds) - 8
     for at in range(0, len(bounds) - 8, 16):
         if rule.outputs == 1:
             scores = _scores(rule, 1, totals, cells, first + at, stop, less)

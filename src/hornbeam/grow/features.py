@@ -14,6 +14,7 @@ from hornbeam.runtime.spans import F64, I64, U8, I64x2, clear, copy_into
 from hornbeam.runtime.structs import Counter, Struct
 
 _FEATURE = (1 << 24) - 1  # a key is a random priority, and then the feature
+ROUNDED_UP = 1 + 2.0**-40  # so that 0.29 of 100 features is 29
 _FOR_TREE, _FOR_LEVEL, _FOR_NODE = -10, -11, -12
 _DRAWN, _PERMITTED = 1, 2
 
@@ -51,7 +52,7 @@ def _keep_share(choice: FeatureChoice, keys: I64, share: float, key: int) -> I64
     """Draw a share of some features without replacement, by a race of exponential clocks."""
     if share >= 1:
         return keys
-    count, possible = max(1, int(share * len(keys) * (1 + 2.0**-40))), 0
+    count, possible = max(1, int(share * len(keys) * ROUNDED_UP)), 0
     for i in range(len(keys)):
         feature = keys[i] & _FEATURE
         time = uniform(key, feature)

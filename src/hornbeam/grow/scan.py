@@ -71,7 +71,8 @@ def score_bound(
 ) -> float:
     """At least the score of a numeric feature's best split."""
     rule, totals, bound = growth.rule, growth.nodes.sums[node], -np.inf
-    if rule.is_entropy:
+    # The bound counts no rows, so it cannot say whether a node has a valid split.
+    if rule.is_entropy or (growth.draws_again and rule.count_lane != NONE):
         return np.inf
     for side in range(1 + note_missing(desk, cells, first)):
         less = desk.sums[1] if side else desk.nothing

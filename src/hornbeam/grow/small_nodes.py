@@ -12,6 +12,7 @@ import numpy as np
 
 from hornbeam.data.columns import Columns, read_bins, stored_bytes
 from hornbeam.data.cuts import MISSING_BIN
+from hornbeam.grow.features import ROUNDED_UP
 from hornbeam.grow.gain import best_candidate
 from hornbeam.grow.scan import offer_threshold
 from hornbeam.grow.settings import Settings
@@ -87,7 +88,7 @@ def precede_search(growth: Growth, settings: Settings, columns: Columns, threads
         growth=growth,
         benches=benches,
         most_rows=is_plain * (_MOST_FOR_RANDOM if is_random else _MOST_FOR_BEST),
-        draws=max(1, int(params.colsample_bynode * features * (1 + 2.0**-40))),
+        draws=max(1, int(params.colsample_bynode * features * ROUNDED_UP)),
         is_random=is_random,
         choose_features=vars(growth).get("choose_features", 0),
         search=growth.search,

@@ -103,7 +103,6 @@ class Desk(Struct):
     keys: I64
     candidates: I64x2  # (lanes, room)
     node: Counter
-    feature: Counter
     histogram: Counter
     first: Counter  # cell or row
     stop: Counter

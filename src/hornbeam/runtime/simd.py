@@ -329,9 +329,6 @@ previous_lanes = _rearrangement(lambda lanes: range(lanes - 1, 2 * lanes - 1))
 even_lanes = _rearrangement(lambda lanes: range(0, 2 * lanes, 2))
 odd_lanes = _rearrangement(lambda lanes: range(1, 2 * lanes, 2))
 interleave = _rearrangement(lambda lanes: (i // 2 + i % 2 * lanes for i in range(2 * lanes)))
-interleave_high = _rearrangement(
-    lambda lanes: (i // 2 + i % 2 * lanes for i in range(lanes, 2 * lanes))
-)
 
 
 @intrinsic

@@ -19,6 +19,10 @@ from hornbeam.training.dataset import Dataset
 from hornbeam.training.dropout import Drop
 
 
+def is_binned_once(params: Params) -> bool:
+    return params.tree_method in ("auto", "hist")
+
+
 @dataclasses.dataclass(eq=False)
 class Tracked:
     data: Dataset
@@ -51,7 +55,7 @@ class Tracking:
 
     def bin(self, params: Params, weight: F64 | None, team: Team) -> None:
         method, training = params.tree_method, self.training.data
-        is_hist = method in ("auto", "hist")
+        is_hist = is_binned_once(params)
         if not is_hist and not all(data.is_whole for data in self._sets):
             raise ParameterError(
                 f"tree_method={method!r} needs all rows in memory on one machine: use 'hist'"

@@ -26,7 +26,7 @@ from hornbeam.training.dataset import Dataset
 from hornbeam.training.derived.derivation import Derivation
 from hornbeam.training.resolution import finer_than_float32
 from hornbeam.training.sampling import RowSampler, samples_rows
-from hornbeam.training.tracking import Tracking
+from hornbeam.training.tracking import Tracking, is_binned_once
 
 # Each thread adds to the cost of every barrier, so n threads need this many cells times n squared.
 _CELLS = 1024
@@ -198,7 +198,7 @@ class Trainer:
     def _blocks_to_grow_from(self, team: Team) -> Blocks:
         self._tracking.bin(self.params, self._weight, team)
         self._recutter = None
-        if self.params.tree_method in ("auto", "hist"):
+        if is_binned_once(self.params):
             return self._training.binned
         columns = next(self._training.binned.columns())
         if self.params.tree_method == "approx":
@@ -315,7 +315,7 @@ class Trainer:
     def model(self) -> Model:
         forest = self._forest()
         too_fine = set(self._start.finer_than_float32 if self._start else ())
-        is_hist = self.params.tree_method in ("auto", "hist")
+        is_hist = is_binned_once(self.params)
         too_fine |= finer_than_float32(forest, self._training.binned.cuts, is_hist)
         schema, features = self._data.schema, tuple(sorted(too_fine))
         model = Model(schema, forest, self._intercept, self.params, finer_than_float32=features)
