@@ -6,6 +6,7 @@ python benchmarks/scaling.py disk --rows 50000000 --rounds 10 --folder DIR
 import json
 import logging
 import multiprocessing
+import os
 import tempfile
 import threading
 import time
@@ -137,24 +138,26 @@ def compression(options: Any) -> list[dict[str, Any]]:
             row = {"data": name, "compress": compress}
             row["bytes per row"] = blocks.stored_bytes / matrix.num_row()
             for state in ("warm s", "cold s"):
+                if state == "cold s":
+                    keep_cold(blocks)
                 job = {state: lambda matrix=matrix: hb.train({}, matrix, 2)}
                 row[state] = interleaved(job, options.repeats)[state].seconds / 2
-                keep_cold(blocks)
             rows.append(row)
     return rows
 
 
 def keep_cold(blocks: Any) -> None:
     """Have Linux drop these blocks from memory before each pass, as if they did not fit."""
-    pages, page_out = blocks.pages, 21
+    pages, (mapped,) = blocks.pages, blocks._maps
+    # The file has no name, but its map holds a descriptor.
+    links = filter(Path.is_file, Path("/proc/self/fd").iterdir())
+    (file,) = (int(link.name) for link in links if link.stat().st_size == len(mapped))
 
     def cold_pages() -> Any:
-        for mapped in blocks._maps:
-            mapped.madvise(page_out)
+        os.posix_fadvise(file, 0, 0, os.POSIX_FADV_DONTNEED)
         return pages()
 
-    for mapped in blocks._maps:
-        mapped.flush()
+    os.fsync(file)
     blocks.pages = cold_pages
 
 
