@@ -27,7 +27,7 @@ from hornbeam.tuning.intervals import with_errors
 from hornbeam.tuning.record import with_given, with_members
 from hornbeam.tuning.screening import doubtful_columns, useful_pairs
 from hornbeam.tuning.splits import validation_folds
-from hornbeam.tuning.styles import CHOOSABLE, PLAIN, Shape, styles_for
+from hornbeam.tuning.styles import CHOOSABLE, PLAIN, Settings, Shape, styles_for
 from hornbeam.tuning.trials import Stopping, Trial, run_trial
 
 MOST_ROUNDS = 1_000  # of a trial
@@ -37,7 +37,6 @@ _ENOUGH_ROUNDS = 700  # beyond which smaller steps gain little
 _ENOUGH_WORK = 150_000_000  # rounds times rows, beyond which they cost too much
 _MORE_ROUNDS = 1.4  # all the rows, in smaller steps, bear more learning than a fold in large ones
 _FINAL_ERROR = 0.975  # over that of the trials, which had fewer rows and larger steps
-_MORE_THAN_LUCK = 0.02  # as a share of the loss
 _MORE_ROUNDS_AT_ONE_RATE = 1.15
 _FEWEST_ROWS, _ROUNDS_UNTRIED = 50, 50  # fewer rows cannot tell good settings from bad
 _LEAST_LEARNING, _HIGHEST_RATE = 6.0, 0.5  # rate times rounds, when the rounds are given
@@ -172,7 +171,7 @@ def make_plan(data: Dataset, wishes: Wishes, clock: Clock, needs_errors: bool = 
         pairs = useful_pairs(data, folds[0][0], wishes.params, clock.part(_TIME_FOR_PAIRS))
         styles = {name: parse({"number_pairs": pairs}, each) for name, each in styles.items()}
     parts = [(data.take(fit), data.take(held)) for fit, held in folds]
-    sparing = _sparing_weights(data, wishes, folds[0][0])
+    sparing = _sparing(data, wishes, folds[0][0], styles[first])
     trials = _run_trials(styles, sparing, parts, stopping, clock)
     plan = _plan_of(trials, data, folds, wishes, stopping, clock)
     if wishes.is_free and not is_tiny and data.is_whole and clock.seconds_left:
@@ -232,13 +231,19 @@ def _is_worth_pairing(data: Dataset, wishes: Wishes, rows: Rows) -> bool:
     return is_free and len(rows) >= _FEWEST_ROWS_TO_PAIR and isinstance(data.table, DenseTable)
 
 
-def _sparing_weights(data: Dataset, wishes: Wishes, rows: Rows) -> tuple[float, ...] | None:
-    """Feature weights that leave out the doubtful columns, if there are any, and others."""
-    if wishes.params.feature_weights or "feature_weights" in wishes.given or not data.is_whole:
-        return None
+def _sparing(data: Dataset, wishes: Wishes, rows: Rows, params: Params) -> Settings:
+    """Settings that leave out the doubtful columns, if there are any, and others."""
+    if params.feature_weights or "feature_weights" in wishes.given or not data.is_whole:
+        return {}
     weights = np.ones(data.schema.width)
-    weights[doubtful_columns(data, rows, wishes.params)] = 0
-    return tuple(weights.tolist()) if weights.any() and not weights.all() else None
+    weights[doubtful_columns(data, rows, params)] = 0
+    if weights.all() or not weights.any():
+        return {}
+    sparing: Settings = {"feature_weights": tuple(weights.tolist())}
+    if "colsample_bytree" not in wishes.given:
+        # Any draw for the tree drops them, so that levels and nodes take their share of the rest.
+        sparing["colsample_bytree"] = min(params.colsample_bytree, 0.999)
+    return sparing
 
 
 def folds_for(data: Dataset, wishes: Wishes) -> list[Fold]:
@@ -258,7 +263,7 @@ def folds_for(data: Dataset, wishes: Wishes) -> list[Fold]:
 
 def _run_trials(
     styles: dict[str, Params],
-    sparing: tuple[float, ...] | None,
+    sparing: Settings,
     folds: list[tuple[Dataset, Dataset]],
     stopping: Stopping,
     clock: Clock,
@@ -267,11 +272,12 @@ def _run_trials(
     clock = clock.part(_TIME_FOR_TRIALS)
     trials: list[Trial] = []
     for name, params in styles.items():
-        trial = run_trial(name, parse({"feature_weights": sparing}, params), folds, stopping, clock)
+        trial = run_trial(name, parse(sparing, params), folds, stopping, clock)
         if sparing and not trials and not trial.was_cut_short:
             with_all = run_trial(name, params, folds, stopping, clock)
-            if with_all.loss < trial.loss - _MORE_THAN_LUCK * abs(trial.loss):
-                trial, sparing = with_all, None
+            luck = abs(trial.loss) / math.sqrt(trial.margin.shape[1])  # about a standard error
+            if with_all.loss < trial.loss - luck:
+                trial, sparing = with_all, {}
         trials.append(trial)
         if trial.was_cut_short:
             break

@@ -34,6 +34,7 @@ PLAIN: Settings = {"learning_rate": 0.1, "max_depth": 3}
 _CATEGORIES_WORTH_STATISTICS, _CATEGORIES_WORTH_PAIRS = 10, 100
 _ROWS_WORTH_TWO_STYLES = 4_000
 _MANY_ROWS = 500_000  # beyond which slopes and a second style are not worth their seconds
+_ROWS_THAT_PIN_THRESHOLDS = 100_000  # from which drawing them only slows learning
 _WIDE = 100  # columns
 _OUTPUTS_WORTH_VECTOR_LEAVES = 9
 
@@ -57,7 +58,7 @@ def styles_for(shape: Shape, given: Collection[str]) -> dict[str, Settings]:
             "max_depth": depth,
             "colsample_bylevel": 0.7,
             "min_child_weight": 0,
-            "drawn_thresholds": True,
+            "drawn_thresholds": rows < _ROWS_THAT_PIN_THRESHOLDS,
         },
         "leafwise": {
             "grow_policy": "lossguide",
