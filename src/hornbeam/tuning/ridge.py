@@ -17,7 +17,7 @@ class Ridge:
     def __init__(self, matrix: F64x2, label: F64, weight: F64, is_chance: bool) -> None:
         """`matrix` is (coefficients, rows), and centred. The label must vary."""
         self._is_chance, self._weight = is_chance, weight / weight.mean()
-        self._is_used = matrix.any(axis=1)
+        self._is_used = np.count_nonzero(matrix, axis=1) > 0
         matrix, self._rotation = _narrowed(matrix[self._is_used])
         self._matrix = np.concatenate([np.ones((1, len(label))), matrix])
         mean = float(np.average(label, weights=weight))
@@ -43,7 +43,8 @@ class Ridge:
         weight[kept] = self._weight[kept]
         for _ in range(_STEPS_OF_A_FOLD if self._is_chance else 1):
             descent, curvature = self._derivatives(coefficients, weight)
-            coefficients = coefficients + self._limited(np.linalg.solve(curvature, descent))[0]
+            step = np.asarray(np.linalg.solve(curvature, descent), np.float64)
+            coefficients = coefficients + self._limited(step)[0]
         return self._shift + self._scale * (coefficients @ self._matrix[:, held])
 
     def _fit(self) -> None:
