@@ -7,7 +7,7 @@ the training code nor scikit-learn.
 import importlib
 from typing import Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _NAMES_BY_MODULE = {
     "errors": ("DataError", "HornbeamError", "ModelError", "ParameterError"),
