@@ -281,3 +281,20 @@ def test_a_raw_frame_with_text_labels_and_a_class_of_one_row():
 def test_bad_parameters_are_named(bad):
     with pytest.raises(hb.ParameterError, match=next(iter(bad))):
         hb.HornbeamRegressor(**bad).fit(*noisy(60))
+
+
+@pytest.mark.parametrize("kind", ["str", "category"])
+def test_ids_past_the_limit_on_categories_are_ignored(kind, tmp_path):
+    X, y = noisy(140_000)
+    plain = pd.DataFrame(X[:, :2], columns=["a", "b"])
+    given = {"n_estimators": 5, "colsample_bylevel": 1}
+    with_ids = plain.assign(key=pd.Series(np.arange(len(y))).astype(str).astype(kind))
+    hb.HornbeamRegressor(**given).fit(with_ids, y).save_model(tmp_path / "model")
+    loaded = hb.HornbeamRegressor()
+    loaded.load_model(tmp_path / "model")
+    expected = hb.HornbeamRegressor(**given).fit(plain, y).predict(plain[:500])
+    assert_allclose(loaded.predict(with_ids[:500]), expected)
+    repeating = plain.assign(key=(np.arange(len(y)) // 2).astype(str))
+    for estimator, frame in [(hb.HornbeamRegressor(), repeating), (hb.XGBRegressor(), with_ids)]:
+        with pytest.raises(hb.errors.DataError, match="the limit is 65,535"):
+            estimator.fit(frame, y)

@@ -19,7 +19,7 @@ from hornbeam.cli.roles import FEATURE, ROLES, TableRead
 from hornbeam.cli.terminal import counted
 from hornbeam.data.ingest import Coded, infer
 from hornbeam.data.libsvm import SparseRows
-from hornbeam.data.limits import MAX_CATEGORIES
+from hornbeam.data.limits import ID_SHARE, MAX_CATEGORIES
 from hornbeam.data.schema import Schema
 from hornbeam.data.table import Table
 from hornbeam.errors import DataError
@@ -143,7 +143,7 @@ def _rule_out(summary: ColumnSummary, column: Any, is_index: bool) -> None:
         summary.role, summary.read_as, summary.detail = "unused", "", "empty"
     elif is_index:
         summary.role, summary.detail = "unused", "it has no name, so it is taken for row labels"
-    elif distinct > MAX_CATEGORIES or distinct > max(_FEWEST_IDS, present * 2 // 3):
+    elif distinct > MAX_CATEGORIES or distinct > max(_FEWEST_IDS, present * ID_SHARE):
         summary.role = "unused"
         summary.detail = f"{counted(distinct, 'different text')}, like an id (see --categorical)"
 

@@ -4,6 +4,7 @@ from hornbeam.errors import DataError
 
 MAX_FEATURES = 1 << 24
 MAX_CATEGORIES = (1 << 16) - 1  # with the missing bin, a feature's bins fit in 16 bits
+ID_SHARE = 2 / 3  # text that differs in more of the rows than this is taken for ids
 
 
 def check_width(width: int) -> None:

@@ -59,6 +59,7 @@ class Course(NamedTuple):
 
 class Fitting(Parameters):
     _default_objective: ClassVar[str] = "reg:squarederror"
+    _ignores_ids: ClassVar[bool] = False
     _Booster: Booster
 
     def _fit(
@@ -113,7 +114,12 @@ class Fitting(Parameters):
             self._check_kind(earlier)
             return self._read(sample, earlier.schema, self._classes_of(earlier))
         missing = np.nan if self.missing is None else self.missing
-        schema, table = infer(sample.X, missing=missing, feature_types=self.feature_types)
+        schema, table = infer(
+            sample.X,
+            missing=missing,
+            feature_types=self.feature_types,
+            ignores_ids=self._ignores_ids,
+        )
         return self._with_targets(sample, schema, table, None)
 
     def _read(self, sample: Sample, schema: Schema, classes: Classes | None) -> DMatrix:

@@ -49,7 +49,7 @@ _OWN_PARAMETERS = ("n_estimators", "early_stopping_rounds", "validation_fraction
 
 class SelfTuning(XGBModel):
     time_limit: float | None
-    _gives_intervals = False
+    _gives_intervals, _ignores_ids = False, True
 
     def fit(
         self,

@@ -26,6 +26,15 @@ from hornbeam.data.values import canonical, family, in_order, nanoseconds
 from hornbeam.errors import DataError
 
 
+class TooManyCategories(DataError):
+    def __init__(self, count: int) -> None:
+        super().__init__(
+            f"it has {count:,} categories, and the limit is {MAX_CATEGORIES:,}; "
+            "drop it if it is an id or free text"
+        )
+        self.count = count
+
+
 def describe(raw: Raw, missing: float, categorical: bool | None = None) -> Column:
     """`categorical` is what the user said of this feature, if anything."""
     if categorical:
@@ -91,7 +100,7 @@ def _values_found(coded: Coded, missing: float, categorical: bool | None) -> dic
     if is_large and (categorical or isinstance(coded.values[places[-1]], str)):
         sample = used_values(coded, places[: 2 * MAX_CATEGORIES])
         if len(set(sample.values())) > MAX_CATEGORIES + 2:  # refused without reading them all
-            raise _too_many(len(places))
+            raise TooManyCategories(len(places))
     used = used_values(coded, places)
     found = dict(zip(_each_canonical(used.values()), used, strict=True))
     found.pop(None, None)
@@ -101,7 +110,7 @@ def _values_found(coded: Coded, missing: float, categorical: bool | None) -> dic
 
 def _describe_categories(coded: Coded, found: dict[Any, int]) -> Column:
     if len(found) > MAX_CATEGORIES:
-        raise _too_many(len(found))
+        raise TooManyCategories(len(found))
     categories = tuple(in_order(found))
     if not coded.declared:
         return Column("category", categories)
@@ -121,13 +130,6 @@ def _unused(coded: Coded, found: dict[Any, int]) -> tuple[Any, ...]:
 
 def _each_canonical(values: Collection[Any]) -> Iterable[Any]:
     return values if set(map(type, values)) <= {str, int} else map(canonical, values)
-
-
-def _too_many(count: int) -> DataError:
-    return DataError(
-        f"it has {count:,} categories, and the limit is {MAX_CATEGORIES:,}; "
-        "drop it if it is an id or free text"
-    )
 
 
 def _mixed(coded: Coded, found: dict[Any, int]) -> DataError:

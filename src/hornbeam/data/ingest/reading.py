@@ -9,13 +9,13 @@ from numpy.typing import NDArray
 
 from hornbeam.data.ingest.cells import rounded_marker
 from hornbeam.data.ingest.columns import Numbers, named, naming
-from hornbeam.data.ingest.describing import describe, may_need_offset
+from hornbeam.data.ingest.describing import TooManyCategories, describe, may_need_offset
 from hornbeam.data.ingest.encoding import Encoded, check_marker, encode
 from hornbeam.data.ingest.frames import Frame, check_distinct, column_name, find_places
 from hornbeam.data.ingest.recoding import narrow
 from hornbeam.data.ingest.sources import ArrayFrame, Sparse, open_source
 from hornbeam.data.ingest.sparse import canonical_rows, encode_sparse, entries_of, with_absent
-from hornbeam.data.limits import check_width
+from hornbeam.data.limits import ID_SHARE, check_width
 from hornbeam.data.schema import NUMBER, Column, Schema
 from hornbeam.data.table import DenseTable, Table
 from hornbeam.errors import DataError
@@ -31,10 +31,12 @@ def infer(
     feature_types: Sequence[str | None] | str | None = None,
     weight: Any = None,
     refusals: dict[int, DataError] | None = None,
+    ignores_ids: bool = False,
 ) -> tuple[Schema, Table]:
     """Find what the features are, and read them. Rows of weight zero add no categories.
 
     Given `refusals`, a named column that cannot be read is listed there, and reads as missing.
+    With `ignores_ids`, so does a column that is past the limit on categories and seldom repeats.
     """
     source, marker = open_source(data), check_marker(missing)
     check_width(source.width)
@@ -47,7 +49,9 @@ def infer(
     if isinstance(source, Sparse):
         schema, table = _infer_sparse(canonical_rows(source.matrix), bare, stated)
     else:
-        schema, table = _infer_dense(source, bare, stated, refusals if bare.names else None)
+        schema, table = _infer_dense(
+            source, bare, stated, refusals if bare.names else None, ignores_ids
+        )
     return narrow(schema, table, weight)
 
 
@@ -120,7 +124,11 @@ def _with_columns(bare: Schema, columns: dict[int, Column]) -> Schema:
 
 
 def _infer_dense(
-    frame: Frame, bare: Schema, stated: dict[int, bool], refusals: dict[int, DataError] | None
+    frame: Frame,
+    bare: Schema,
+    stated: dict[int, bool],
+    refusals: dict[int, DataError] | None,
+    ignores_ids: bool,
 ) -> tuple[Schema, Table]:
     matrix = frame.numbers if isinstance(frame, ArrayFrame) else None
     if matrix is not None and not any(stated.values()) and not may_need_offset(matrix):
@@ -133,9 +141,13 @@ def _infer_dense(
             read.append(encode(raw, columns[feature], bare.missing))
         except (TypeError, ValueError, OverflowError) as error:
             refusal = named(error, f"column {bare.name(feature)!r}")
-            if refusals is None:
+            distinct = error.count if isinstance(error, TooManyCategories) else 0
+            if ignores_ids and distinct > frame.rows * ID_SHARE:
+                columns[feature] = Column("category", ())
+            elif refusals is not None:
+                refusals[feature], columns[feature] = refusal, NUMBER
+            else:
                 raise refusal from error
-            refusals[feature], columns[feature] = refusal, NUMBER
             read.append(Encoded(np.full(frame.rows, np.nan, np.float32)))
         if matrix is not None and columns[feature].blank:  # as in a matrix that is read whole
             columns[feature] = NUMBER
