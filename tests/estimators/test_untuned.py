@@ -287,7 +287,7 @@ def test_bad_parameters_are_named(bad):
 def test_ids_past_the_limit_on_categories_are_ignored(kind, tmp_path):
     X, y = noisy(140_000)
     plain = pd.DataFrame(X[:, :2], columns=["a", "b"])
-    given = {"n_estimators": 5, "colsample_bylevel": 1}
+    given = {"n_estimators": 5, "colsample_bylevel": 1, "split_noise": 0}  # draws go by column
     with_ids = plain.assign(key=pd.Series(np.arange(len(y))).astype(str).astype(kind))
     hb.HornbeamRegressor(**given).fit(with_ids, y).save_model(tmp_path / "model")
     loaded = hb.HornbeamRegressor()
