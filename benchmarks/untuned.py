@@ -18,7 +18,6 @@ import pandas as pd
 from harness import arguments, generated_frame, geometric_mean, labels, show
 
 PEERS = ("catboost", "chimeraboost", "lightgbm", "xgboost")
-MOST_CATEGORIES = 65_535
 
 
 class Source(NamedTuple):
@@ -236,9 +235,6 @@ def check_useless_columns(names: list[str], folder: Path | None, splits: int) ->
     rows = []
     for name in names:
         (X, y), is_classes = load(name, folder), SOURCES[name].is_classes
-        if len(y) * 4 // 5 > MOST_CATEGORIES:
-            print(f"{name} is left out: Hornbeam refuses a column of so many ids")
-            continue
         rng = np.random.default_rng(0)
         extras = {"ids": rng.permutation(len(y)), "random": rng.integers(0, 100, len(y))}
         frames = {"none": X} | {

@@ -298,3 +298,13 @@ def test_ids_past_the_limit_on_categories_are_ignored(kind, tmp_path):
     for estimator, frame in [(hb.HornbeamRegressor(), repeating), (hb.XGBRegressor(), with_ids)]:
         with pytest.raises(hb.errors.DataError, match="the limit is 65,535"):
             estimator.fit(frame, y)
+
+
+def test_two_periods_still_teach_a_column_of_many_categories():
+    rng = np.random.default_rng(0)
+    shop = rng.integers(0, 100, 3000)
+    X = pd.DataFrame({"shop": shop.astype(str), "x": rng.normal(size=3000)})
+    y = 2 * rng.normal(size=100)[shop] + X["x"] + rng.normal(0, 0.5, 3000)
+    model = hb.HornbeamRegressor().fit(X[:2000], y[:2000], time_order=np.arange(2000) // 1000)
+    assert error(model, X[2000:], y[2000:]) < 0.7
+    assert np.diff(model.predict_interval(X[2000:])).mean() < 3

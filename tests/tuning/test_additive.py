@@ -77,9 +77,9 @@ def test_a_model_with_an_additive_member_does_all_that_models_do(is_classes, tmp
     (X, y), new = table(600), table(50, 1)[0]
     kind, y = (hb.HornbeamClassifier, 1 * (y > 4)) if is_classes else (hb.HornbeamRegressor, y)
     model, loaded = kind().fit(X, y), kind()
-    *trees, additive = model.settings_
-    assert additive["name"] == "additive" and trees[0]["params"]["target_statistics"]
-    assert sum(each["weight"] for each in model.settings_) == pytest.approx(1)
+    trees = model.settings_
+    assert model.additive_weight_ > 0 and trees[0]["params"]["target_statistics"]
+    assert sum(each["weight"] for each in trees) == pytest.approx(1 - model.additive_weight_)
     model.save_model(tmp_path / "model.hornbeam")
     loaded.load_model(tmp_path / "model.hornbeam")
     booster, margin = loaded.get_booster(), model.predict(new, output_margin=True)
@@ -99,3 +99,28 @@ def test_it_lowers_the_error_on_an_additive_truth_and_yields_to_given_settings()
     free, bound = (hb.HornbeamRegressor(max_depth=depth).fit(X, y) for depth in (None, 4))
     assert [each["name"] for each in bound.settings_] == ["symmetric"]
     assert free.score(new, truth) > bound.score(new, truth) + 0.02
+
+
+def test_defaults_that_are_given_change_nothing():
+    X, y = table(300)
+    given = hb.HornbeamRegressor(tree_method="hist", subsample=1.0, gamma=0).fit(X, y)
+    assert given.additive_weight_ > 0
+    assert_allclose(given.predict(X), hb.HornbeamRegressor().fit(X, y).predict(X), rtol=0)
+
+
+def test_leaves_keep_their_rounds_beside_a_longer_first_one():
+    X, y = table(300)
+    booster, matrix = hb.HornbeamRegressor().fit(X, y).get_booster(), hb.DMatrix(X)
+    flat = booster.predict(matrix, pred_leaf=True)
+    by_round = booster.predict(matrix, pred_leaf=True, strict_shape=True)
+    first = by_round.shape[3]
+    assert first > 1
+    assert (by_round[:, 0, 0] == flat[:, :first]).all()
+    assert (by_round[:, 1:, 0, 0] == flat[:, first:]).all()
+    assert (by_round[:, 1:, 0, 1:] == -1).all()
+
+
+def test_it_is_left_out_if_time_is_short():
+    X, y = table(300)
+    assert Additive.fit(dataset(X, y), parse({}), seconds=1e-4) is None
+    assert Additive.fit(dataset(X, y), parse({}), seconds=10) is not None

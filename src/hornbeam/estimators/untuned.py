@@ -44,6 +44,8 @@ from hornbeam.tuning.record import (
 from hornbeam.tuning.styles import CHOOSABLE
 
 _PATIENCE = 50
+# Where one time has more of the rows than this, ties are broken: else it would have no statistics.
+_COARSE = 1 / 10
 _OWN_PARAMETERS = ("n_estimators", "early_stopping_rounds", "validation_fraction", "time_limit")
 
 
@@ -97,7 +99,7 @@ class SelfTuning(XGBModel):
             model = self._train_once(wishes, dtrain, evals, start, clock, verbose)
         else:
             model = self._train_to_plan(wishes, dtrain, clock)
-        given = wishes.settings | {"time_limit": self.time_limit}
+        given = wishes.settings | {"time_limit": self.time_limit and float(self.time_limit)}
         self._adopt(Booster.from_model(with_given(model, given)))
         return self
 
@@ -172,7 +174,13 @@ class SelfTuning(XGBModel):
     @property
     def settings_(self) -> list[dict[str, Any]]:
         """For each kind of trees in the model: its name, its weight, and its parameters."""
-        return chosen_settings(self.__hornbeam_model__())
+        return [each for each in chosen_settings(self.__hornbeam_model__()) if each["params"]]
+
+    @property
+    def additive_weight_(self) -> float:
+        """The share of the model that is a ridge regression: what `settings_` leaves of 1."""
+        members = chosen_settings(self.__hornbeam_model__())
+        return float(sum(each["weight"] for each in members if not each["params"]))
 
 
 class _TimeLimit(TrainingCallback):
@@ -205,6 +213,9 @@ def _with_groups_and_times(dtrain: DMatrix, wishes: Wishes) -> DMatrix:
         folds = folds_for(dtrain.dataset(), wishes)
         if any(np.isin(groups[held], groups[kept]).any() for kept, held in folds):
             groups = None
+    if groups is None and times is not None and np.bincount(times).max() > len(times) * _COARSE:
+        ties = np.random.PCG64(wishes.params.seed % 2**64).random_raw(len(times))
+        times = np.argsort(np.lexsort((ties, times)))
     targets = dataclasses.replace(dtrain.targets, cluster=groups, time=times)
     return dtrain.with_targets(targets, dtrain.classes)
 

@@ -327,8 +327,11 @@ def frame_if_possible(values: Any, wanted: bool, columns: list[str] | None = Non
 
 
 def _by_round(leaves: NDArray[np.int32], model: Model, rounds: range | None) -> NDArray[np.int32]:
-    """(rows, trees) as (rows, rounds, outputs, parallel trees)."""
-    count = len(model.default_rounds if rounds is None else rounds)
+    """(rows, trees) as (rows, rounds, outputs, parallel trees); -1 where a round has fewer."""
     outputs = model.outputs // model.forest.leaf_width
-    parallel = leaves.shape[1] // max(1, count * outputs)
-    return leaves.reshape(len(leaves), count, outputs, parallel)
+    chosen = model.default_rounds if rounds is None else rounds
+    parallel = np.diff(model.forest.round_start)[list(chosen)] // outputs
+    has_tree = np.arange(parallel.max(initial=0)) < parallel[:, None, None].repeat(outputs, axis=1)
+    padded = np.full((len(leaves), *has_tree.shape), -1, leaves.dtype)
+    padded[:, has_tree] = leaves
+    return padded

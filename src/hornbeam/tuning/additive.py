@@ -3,10 +3,14 @@
 On small or noisy data it errs differently from trees, and costs next to nothing.
 """
 
+import contextlib
 import dataclasses
-from collections.abc import Sequence
+import math
+import threading
+from collections.abc import Iterator, Sequence
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from hornbeam.data.table import DenseTable
 from hornbeam.model import Forest, Model
@@ -21,6 +25,15 @@ from hornbeam.tuning.terms import RAMPS, Terms
 
 _OBJECTIVES = ("reg:squarederror", "binary:logistic")
 _MOST_CELLS, _MOST_UNKNOWNS = 10_000_000, 1_000  # of its matrix; beyond them it is not cheap
+_WORK_PER_SECOND = 3e9  # cautious, because a step of the ridge cannot be interrupted
+_LIBRARIES, _LIMIT_IN_USE = ThreadpoolController(), threading.Lock()
+
+
+@contextlib.contextmanager
+def _on_one_thread() -> Iterator[None]:
+    """BLAS's threads change its last bits. The limit is the process's, so fits take turns."""
+    with _LIMIT_IN_USE, _LIBRARIES.limit(limits=1, user_api="blas"):
+        yield
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -31,8 +44,9 @@ class Additive:
     ridge: Ridge
 
     @classmethod
-    def fit(cls, data: Dataset, params: Params) -> "Additive | None":
-        """None if the loss or the data does not suit one."""
+    @_on_one_thread()
+    def fit(cls, data: Dataset, params: Params, seconds: float = math.inf) -> "Additive | None":
+        """None if the loss or the data does not suit one, or it might outlast `seconds`."""
         targets, table = data.targets, data.table
         if params.objective not in _OBJECTIVES or not isinstance(table, DenseTable):
             return None
@@ -43,6 +57,8 @@ class Additive:
         unknowns = len(numbers) * (RAMPS + 1) + len(codes)
         if unknowns * len(rows) > _MOST_CELLS or min(unknowns, len(rows)) > _MOST_UNKNOWNS:
             return None
+        if unknowns * len(rows) * (min(unknowns, len(rows)) + 200) > _WORK_PER_SECOND * seconds:
+            return None
         terms = Terms.of(table.take(rows).to_numpy().T, numbers, categorical, codes)
         label, weight = targets.label[0, rows], objective_for(params).row_weights(targets)
         weight = np.ones(len(rows)) if weight is None else weight[rows]
@@ -51,11 +67,13 @@ class Additive:
         is_chance = params.objective == "binary:logistic"
         return cls(data, rows, terms, Ridge(terms.matrix, label, weight, is_chance))
 
+    @_on_one_thread()
     def held_margin(self, folds: Sequence[Fold]) -> F64x2:
         """(1, rows): the folds' held-out rows end to end, each by a fit on its fold's others."""
         places = [[np.searchsorted(self.rows, rows) for rows in fold] for fold in folds]
         return np.concatenate([self.ridge.held_margin(*fold) for fold in places])[None]
 
+    @_on_one_thread()
     def added_to(self, model: Model, weight: float) -> Model:
         """Its trees join the first round of the model, whose own have the rest of the weight."""
         constant, coefficients = self.ridge.solution()

@@ -40,7 +40,7 @@ _FINAL_ERROR = 0.975  # over that of the trials, which had fewer rows and larger
 _MORE_ROUNDS_AT_ONE_RATE = 1.15
 _FEWEST_ROWS, _ROUNDS_UNTRIED = 50, 50  # fewer rows cannot tell good settings from bad
 _LEAST_LEARNING, _HIGHEST_RATE = 6.0, 0.5  # rate times rounds, when the rounds are given
-_TIME_FOR_PAIRS, _TIME_FOR_TRIALS = 0.1, 0.5
+_TIME_FOR_PAIRS, _TIME_FOR_TRIALS, _TIME_FOR_ADDITIVE = 0.1, 0.5, 0.3
 _FEWEST_ROWS_TO_PAIR = 2_000
 _SHARES_OF_ADDITIVE = tuple(tenths / 10 for tenths in range(11))
 _TRUST_IN_ADDITIVE = 0.7  # it gains less than trees do from the final fit, so it keeps this much
@@ -73,8 +73,11 @@ class Wishes:
 
     @property
     def is_free(self) -> bool:
-        """Whether nothing was said about the trees."""
-        return self.given <= _NOT_OF_TREES and self.rounds is None and not self.patience
+        """Whether nothing was said about the trees, other than what holds anyway."""
+        said = (self.given - _NOT_OF_TREES) & (CHOOSABLE | set(self.params.changed()))
+        if self.params.tree_method == "hist":
+            said -= {"tree_method"}
+        return not said and self.rounds is None and not self.patience
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -98,7 +101,7 @@ class Plan:
             model = dataclasses.replace(model, best_round=last, best_score=self.best_score)
         additive = self.additive
         if additive is not None and additive.data is not data:
-            additive = Additive.fit(data, model.params) or additive
+            additive = Additive.fit(data, model.params, clock.seconds_left) or additive
         if additive is not None:
             model = additive.added_to(model, self.additive_weight)
         model = with_members(model, self.members, self.additive_weight)
@@ -173,10 +176,12 @@ def make_plan(data: Dataset, wishes: Wishes, clock: Clock, needs_errors: bool = 
     parts = [(data.take(fit), data.take(held)) for fit, held in folds]
     sparing = _sparing(data, wishes, folds[0][0], styles[first])
     trials = _run_trials(styles, sparing, parts, stopping, clock)
-    plan = _plan_of(trials, data, folds, wishes, stopping, clock)
+    additive = None
     if wishes.is_free and not is_tiny and data.is_whole and clock.seconds_left:
-        return _with_additive(plan, data, folds)
-    return plan
+        additive = Additive.fit(data, trials[0].params, clock.seconds_left * _TIME_FOR_ADDITIVE)
+    other = None if additive is None else additive.held_margin(folds)
+    plan = _plan_of(trials, data, folds, wishes, stopping, clock)  # in the time that is left
+    return _with_additive(plan, data, additive, other)
 
 
 def _plan_of(
@@ -207,12 +212,13 @@ def _plan_of(
     return Plan(members, wishes, lead.curves, held, margin, scores[-1] if scores else None)
 
 
-def _with_additive(plan: Plan, data: Dataset, folds: list[Fold]) -> Plan:
+def _with_additive(
+    plan: Plan, data: Dataset, additive: Additive | None, other: F64x2 | None
+) -> Plan:
     params = plan.members[0].params
-    additive = Additive.fit(data, params)
-    if additive is None or plan.held is None or plan.held_margin is None:
+    if additive is None or other is None or plan.held is None or plan.held_margin is None:
         return plan
-    margin, other = plan.held_margin, additive.held_margin(folds)
+    margin = plan.held_margin
     share = best_share(margin, other, _SHARES_OF_ADDITIVE, data.targets.take(plan.held), params)
     if not share:
         return plan

@@ -29,7 +29,7 @@ class Ridge:
         self._fit()
 
     def solution(self) -> tuple[float, F64]:
-        """The constant and the coefficients, less the last bits, which depend on BLAS's threads."""
+        """The constant and the coefficients, less the last bits, which depend on the machine."""
         found = self._coefficients.astype(np.float32).astype(np.float64) * self._scale
         coefficients = np.zeros(len(self._is_used))
         coefficients[self._is_used] = (

@@ -1,3 +1,5 @@
+import dataclasses
+
 import numpy as np
 import pytest
 
@@ -106,3 +108,14 @@ def test_marks_tell_rows_apart_whatever_their_type():
     marks = marks_of(DenseTable(rows))
     assert len(set(marks)) == 3000
     np.testing.assert_array_equal(marks, marks_of(DenseTable(narrow)))
+
+
+def test_in_order_of_time_a_count_sees_no_later_row():
+    codes, time = np.zeros((5, 1)), np.array([3, 0, 2, 2, 1])
+    plain = shuffled_of(codes, np.zeros((1, 5)), np.ones(5), None)
+    rows, stop = take_turns(np.arange(5), Targets(5, time=time), 0)
+    timed = dataclasses.replace(plain, rows=rows, stop=stop, is_timed=True)
+    with hire(1) as team:
+        (cells,), values = timed.tally([(0,)], team)
+    assert values[0].tolist() == [0, 1, 2, 2, 4]
+    assert cells.statistics[0, 0] == 5

@@ -164,7 +164,8 @@ def _shuffled(
     assert isinstance(data.table, DenseTable)
     turns = take_turns(np.flatnonzero(weight), data.targets, key_of(params.seed, _FOR_ORDER))
     label = _labels(params, data.targets, targets)
-    return Shuffled.of(data.table, data.schema, columns, label, weight, turns)
+    is_timed = data.targets.time is not None
+    return Shuffled.of(data.table, data.schema, columns, label, weight, turns, is_timed)
 
 
 def _has_classes(params: Params) -> bool:

@@ -40,6 +40,7 @@ class Shuffled:
     excess: F64x2  # (rows, targets), over the mean of all
     weight: F64  # whose mean is 1
     step: F64  # per target: effects are rounded to multiples of it
+    is_timed: bool  # later rows are then the future, which even a count must not see
 
     @classmethod
     def of(
@@ -50,6 +51,7 @@ class Shuffled:
         label: F64x2,
         weight: F64,
         turns: tuple[I64, I64],
+        is_timed: bool = False,
     ) -> "Shuffled":
         """`label` is (targets, rows), and `turns` is from `take_turns`."""
         rows, stop = turns
@@ -63,7 +65,8 @@ class Shuffled:
             _read_codes(table, column, rows, read, codes[place])
         places = {column: place for place, column in enumerate(columns)}
         sizes = schema.category_counts() + 1
-        return cls(rows, stop, places, sizes, codes, label.T.copy(), weight, _step(label, weight))
+        step = _step(label, weight)
+        return cls(rows, stop, places, sizes, codes, label.T.copy(), weight, step, is_timed)
 
     def first(self, count: int) -> "Shuffled":
         return dataclasses.replace(
@@ -91,7 +94,16 @@ class Shuffled:
             slots = np.full(slots_for(most), EMPTY, np.int32)
             cells = _number_cells(self.codes, places, slots, keys, cell)
             sums = np.zeros((cells, 1 + each))
-            _accumulate(cell, self.stop, self.excess, self.weight, self.step, sums, values[item])
+            _accumulate(
+                cell,
+                self.stop,
+                self.excess,
+                self.weight,
+                self.step,
+                self.is_timed,
+                sums,
+                values[item],
+            )
             found[item] = Cells(keys[:cells].copy(), sums[:, 1:].astype(np.float32))
 
         team.each(tally_group, len(groups))
@@ -189,7 +201,14 @@ def _effect(excess: float, weight: float, step: float) -> float:
 
 @kernel
 def _accumulate(
-    cell: I32, stop: I64, excess: F64x2, weight: F64, step: F64, sums: F64x2, values: F32x2
+    cell: I32,
+    stop: I64,
+    excess: F64x2,
+    weight: F64,
+    step: F64,
+    is_timed: bool,
+    sums: F64x2,
+    values: F32x2,
 ) -> None:
     """`sums` gets each cell's weight, count and effects. `values` is (1 + targets, rows)."""
     first, others = 0, view_as(values[0], np.int32)  # counted exactly, then rounded once
@@ -205,11 +224,11 @@ def _accumulate(
             own[1] += 1
             for target in range(len(step)):
                 own[2 + target] += weight[row] * excess[row, target]
-        for row in range(first, stop[run]):
+        for row in range(first, first if is_timed else stop[run]):
             others[row] -= int(sums[cell[row], 1])
         first = stop[run]
     for row in range(len(cell)):
-        values[0, row] = others[row] + sums[cell[row], 1]
+        values[0, row] = others[row] + (0.0 if is_timed else sums[cell[row], 1])
     for each in range(len(sums)):
         for target in range(len(step)):
             sums[each, 2 + target] = _effect(sums[each, 2 + target], sums[each, 0], step[target])
