@@ -100,19 +100,26 @@ team.Team._start, jit.Task.address = lambda _: None, named_address
 
 
 def traced(job: Any) -> tuple[Any, float, list[tuple[int, int, float]]]:
-    """A job's result, its seconds, and its events with theirs."""
-    log[0], start, first_tick = 0, time.perf_counter(), now()
-    result = job()
-    seconds = time.perf_counter() - start
-    if log[0] == ROOM - 3:
-        raise SystemExit("the log is too short for this fit")
-    per_tick, events = seconds / (now() - first_tick), log[3 : log[0] + 3].reshape(-1, 3).tolist()
-    return result, seconds, [(kind, subject, n * per_tick) for kind, subject, n in events]
+    """A job's result, the seconds outside its items, and its events with theirs.
+
+    Each is the least of three runs, or one interrupted item would hold up all the other cores.
+    """
+    serial, seconds = np.inf, np.inf
+    for _ in range(3):
+        log[0], start, first_tick = 0, time.perf_counter(), now()
+        result = job()
+        whole, whole_ticks = time.perf_counter() - start, now() - first_tick
+        if log[0] == ROOM - 3:
+            raise SystemExit("the log is too short for this fit")
+        kinds, subjects, amounts = log[3 : log[0] + 3].reshape(-1, 3).T
+        own = amounts * (whole / whole_ticks)
+        serial, seconds = min(serial, whole - own[kinds == ITEM].sum()), np.minimum(seconds, own)
+    return result, serial, list(zip(kinds.tolist(), subjects.tolist(), seconds, strict=True))
 
 
-def on_cores(seconds: float, events: list[Any], cores: int) -> tuple[dict[str, float], int]:
+def on_cores(serial: float, events: list[Any], cores: int) -> tuple[dict[str, float], int]:
     """The seconds that each kind of job would take, and the number of jobs."""
-    spent, jobs = collections.Counter(serial=seconds), 0
+    spent, jobs = collections.Counter(serial=serial), 0
     name, free, held = "serial", [0.0], collections.Counter({0: 0.0})
     for kind, subject, amount in [*events, (JOB, 0, 0)]:
         if kind == JOB:
@@ -120,7 +127,6 @@ def on_cores(seconds: float, events: list[Any], cores: int) -> tuple[dict[str, f
             name, free, held = names.get(subject, ""), [0.0] * cores, collections.Counter({0: 0.0})
             jobs += 1
         elif kind == ITEM:
-            spent["serial"] -= amount
             heapq.heapreplace(free, free[0] + amount)
         elif kind == LOCK:
             held[subject] += amount
@@ -150,14 +156,15 @@ def measure(name: str, options: Any) -> dict[str, Any]:
         library = Hornbeam(case.objective, case.params, cores, "estimator")
         fit = training_job(case, "Hornbeam", library, parts, None)
         fit(2)
-        model, seconds, events = traced(lambda fit=fit: fit(case.rounds))
-        spent, jobs = on_cores(seconds, events, cores)
+        model, serial, events = traced(lambda fit=fit: fit(case.rounds))
+        spent, jobs = on_cores(serial, events, cores)
         if cores == 1:
-            alone, adding = seconds, 0.0
+            alone, adding = spent.total(), 0.0
             for kind, task, amount in events:
                 adding += amount * (kind == CALL and names[task].endswith("_rows"))
             row["G updates/s"] = updates(model, parts[0], len(parts[2])) / adding / 1e9
-            row["outside the loop"] = 1 - adding / seconds
+            row["outside the loop"] = 1 - adding / alone
+            row["serial"] = serial / alone
             row["barriers a round"] = jobs / case.rounds
         else:
             row[f"x{cores}"] = alone / spent.total()
