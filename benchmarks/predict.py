@@ -165,14 +165,18 @@ def ratios(seconds: dict[str, float]) -> dict[str, float]:
     return {"microseconds": ours * 1e6} | {name: peer / ours for name, peer in seconds.items()}
 
 
-def first_call(path: Path, X: Any, repeats: int) -> float:
+def first_call(path: Path, X: Any, repeats: int, peer: str) -> float:
     """The ratio for a model's first prediction, which builds its plans."""
     best = {}
-    for library in (hornbeam, xgboost):
-        boosters = [library.Booster(model_file=path) for _ in range(repeats)]
-        jobs = {"first": lambda boosters=boosters: boosters.pop().inplace_predict(X)}
-        best[library] = harness.interleaved(jobs, repeats)["first"].seconds
-    return best[xgboost] / best[hornbeam]
+    for name in ("hornbeam", peer):
+        make = __import__(name).Booster
+        if name == "hessboost":
+            calls = [make(path).predict for _ in range(repeats)]
+        else:
+            calls = [make(model_file=path).inplace_predict for _ in range(repeats)]
+        jobs = {"first": lambda calls=calls: calls.pop()(X)}
+        best[name] = harness.interleaved(jobs, repeats)["first"].seconds
+    return best[peer] / best["hornbeam"]
 
 
 def batches(name: str, path: Path, X: Any, options: argparse.Namespace) -> list[dict[str, Any]]:
@@ -181,8 +185,9 @@ def batches(name: str, path: Path, X: Any, options: argparse.Namespace) -> list[
         batch = X[:rows]
         calls = {peer: functools.partial(predict, batch) for peer, predict in predictors.items()}
         result = {"workload": name, "rows": rows} | ratios(seconds_per_call(calls, options.repeats))
-        if options.first:
-            result["xgboost, first call"] = first_call(path, batch, options.repeats)
+        for peer in ("xgboost", "hessboost"):
+            if options.first and peer in predictors:
+                result[f"{peer}, first call"] = first_call(path, batch, options.repeats, peer)
         sample = batch[:2000]
         error = np.abs(predictors["hornbeam"](sample) - predictors["xgboost"](sample)).max()
         results.append(result | {"error": error})
