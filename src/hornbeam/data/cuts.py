@@ -32,7 +32,8 @@ class Cuts(Struct):
     def from_edges(cls, edges: list[NDArray[np.float64]], categorical: Bools) -> "Cuts":
         """From each feature's list of the values that begin its bins."""
         start = np.cumsum([0, *(len(feature) + 1 for feature in edges)])
-        values = np.insert(np.concatenate(edges), start[:-1] - np.arange(len(edges)), np.nan)
+        missing = np.full(1, np.nan)
+        values = np.concatenate([part for feature in edges for part in (missing, feature)])
         return cls(start, values, categorical)
 
     @functools.cached_property

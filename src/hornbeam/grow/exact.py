@@ -33,7 +33,6 @@ from hornbeam.runtime.spans import (
     clear,
     copy_into,
     scratch,
-    starts_of,
 )
 from hornbeam.runtime.structs import Address, Struct
 from hornbeam.runtime.target import HAS_AVX512
@@ -53,15 +52,15 @@ class SortedEntries(Struct):
 
 def sort_entries(columns: Columns, weight: F64 | None) -> SortedEntries:
     cuts = columns.cuts
-    counts, default_bin = np.zeros(len(cuts.values), np.int64), np.zeros(len(cuts.bins), np.int64)
+    cell_start = np.zeros(len(cuts.values) + 1, np.int64)  # can be as large as the entries
+    counts, default_bin = cell_start[1:], np.zeros(len(cuts.bins), np.int64)
     rows, bins = np.arange(columns.rows, dtype=np.int32), np.empty(columns.rows, np.int32)
     _count_cells(columns, rows, bins, counts, default_bin)
     has_missing = counts[cuts.start[:-1] + MISSING_BIN] > 0
     if weight is not None:  # a row of no weight is no row
         _find_missing(columns, rows[weight > 0], bins, has_missing)
     counts[cuts.start[:-1] + default_bin] = 0
-    cell_start = starts_of(counts)
-    del counts  # as large as the entries
+    np.cumsum(counts, out=counts)
     feature_start, total = cell_start[cuts.start], cell_start[-1]
     goals = np.linspace(0, total, min(_MOST_BLOCKS, total // _LEAST_BLOCK + 1) + 1)
     block_start = np.unique(feature_start[np.searchsorted(feature_start, goals)])

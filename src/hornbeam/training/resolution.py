@@ -11,9 +11,9 @@ _TELLING_SHARE = 0.1
 
 def finer_than_float32(forest: Forest, cuts: Cuts, splits_at_cuts: bool) -> set[int]:
     """Features that are split between values which float32 cannot tell apart."""
-    with np.errstate(over="ignore"):
-        narrowed = cuts.values.astype(np.float32)
-    places = np.flatnonzero(narrowed[1:] == narrowed[:-1]) + 1
+    with np.errstate(over="ignore"):  # the signature narrows them in passing, with no copy
+        are_alike = np.equal(cuts.values[1:], cuts.values[:-1], signature="ff->?")
+    places = np.flatnonzero(are_alike) + 1
     features, counts = np.unique(
         np.searchsorted(cuts.start, places, "right") - 1, return_counts=True
     )
