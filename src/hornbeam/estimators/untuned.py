@@ -35,6 +35,7 @@ from hornbeam.tuning.planning import (
     make_plan,
 )
 from hornbeam.tuning.record import (
+    chosen_additive_weight,
     chosen_names,
     chosen_settings,
     given_settings,
@@ -174,13 +175,12 @@ class SelfTuning(XGBModel):
     @property
     def settings_(self) -> list[dict[str, Any]]:
         """For each kind of trees in the model: its name, its weight, and its parameters."""
-        return [each for each in chosen_settings(self.__hornbeam_model__()) if each["params"]]
+        return chosen_settings(self.__hornbeam_model__())
 
     @property
     def additive_weight_(self) -> float:
         """The share of the model that is a ridge regression: what `settings_` leaves of 1."""
-        members = chosen_settings(self.__hornbeam_model__())
-        return float(sum(each["weight"] for each in members if not each["params"]))
+        return chosen_additive_weight(self.__hornbeam_model__())
 
 
 class _TimeLimit(TrainingCallback):

@@ -234,7 +234,8 @@ class Grower:
                 leaf=_NO_LEAVES if leaf is None else leaf,
                 values=_NO_VALUES if values is None else values,
             )
-        routing, task, offset = space.routings[use], margins.route.address(int(not use[2])), 0
+        routing, offset = space.routings[use], 0
+        task = margins.route.address(int(values is not None))
         for columns in binned.columns():
             if vars(routing).get("columns") is not columns:
                 routing.columns, routing.offset = columns, offset

@@ -8,7 +8,7 @@ from hornbeam.grow.partition import mark_rows, move_rows
 from hornbeam.grow.record import Record
 from hornbeam.grow.state import NONE, Growth
 from hornbeam.model.forest import LEAF
-from hornbeam.model.slopes import FEATURE, FIELDS, SLOPE, offset_of
+from hornbeam.model.slopes import FEATURE, FIELDS, SLOPE, added_by
 from hornbeam.runtime import simd
 from hornbeam.runtime.jit import helper, task
 from hornbeam.runtime.ordering import count_below
@@ -104,4 +104,4 @@ def _add_slopes(state: Routing, node: int, rows: I32) -> None:
         copy_into(term, state.record.slopes[node, number])  # where no store to a margin can reach
         values = state.values[int(term[FEATURE])]
         for i in range(len(rows) if term[SLOPE] else 0):
-            margin[rows[i]] += term[SLOPE] * offset_of(term, values[rows[i]])
+            margin[rows[i]] += added_by(term, values[rows[i]])

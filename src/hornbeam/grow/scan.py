@@ -201,19 +201,18 @@ def _list_held(held: I32, also_held: I32, first_place: int, places: I32) -> I32:
 def _drop_rare(
     growth: Growth, cells: I64x2, origin: int, held: I32, first_place: int, places: I32
 ) -> I32:
-    """Let go of features whose rows outside the default bin are too light to be a leaf."""
+    """Let go of sparse features whose rows outside the default bin are too light to be a leaf."""
     layout, rule, count = growth.layout, growth.rule, 0
     running = cells[hessian_lane(rule, 0)]
     for i in range(len(places)):
         place = places[count] = places[i]
         first, stop = layout.cell_start[place] - origin, layout.cell_start[place + 1] - origin
-        default = first + max(0, layout.default_bin[place])
+        default = first + layout.default_bin[place]
         before = running[max(first, default - 1)] * (default > first)
         outside = running[stop - 1] - running[default] + before
         is_heavy = decode(rule, 0, outside, outside)[1] >= rule.least_hessian[0]
-        is_kept = is_heavy | (layout.default_bin[place] == NO_DEFAULT)
-        held[place - first_place] *= is_kept
-        count += is_kept
+        held[place - first_place] *= is_heavy
+        count += is_heavy
     return places[:count]
 
 

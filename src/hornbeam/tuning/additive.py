@@ -5,6 +5,7 @@ On small or noisy data it errs differently from trees, and costs next to nothing
 
 import contextlib
 import dataclasses
+import functools
 import math
 import threading
 from collections.abc import Iterator, Sequence
@@ -26,13 +27,13 @@ from hornbeam.tuning.terms import RAMPS, Terms
 _OBJECTIVES = ("reg:squarederror", "binary:logistic")
 _MOST_CELLS, _MOST_UNKNOWNS = 10_000_000, 1_000  # of its matrix; beyond them it is not cheap
 _WORK_PER_SECOND = 3e9  # cautious, because a step of the ridge cannot be interrupted
-_LIBRARIES, _LIMIT_IN_USE = ThreadpoolController(), threading.Lock()
+_libraries, _LIMIT_IN_USE = functools.cache(ThreadpoolController), threading.Lock()
 
 
 @contextlib.contextmanager
 def _on_one_thread() -> Iterator[None]:
     """BLAS's threads change its last bits. The limit is the process's, so fits take turns."""
-    with _LIMIT_IN_USE, _LIBRARIES.limit(limits=1, user_api="blas"):
+    with _LIMIT_IN_USE, _libraries().limit(limits=1, user_api="blas"):
         yield
 
 

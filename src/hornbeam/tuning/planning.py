@@ -179,9 +179,10 @@ def make_plan(data: Dataset, wishes: Wishes, clock: Clock, needs_errors: bool = 
     additive = None
     if wishes.is_free and not is_tiny and data.is_whole and clock.seconds_left:
         additive = Additive.fit(data, trials[0].params, clock.seconds_left * _TIME_FOR_ADDITIVE)
-    other = None if additive is None else additive.held_margin(folds)
-    plan = _plan_of(trials, data, folds, wishes, stopping, clock)  # in the time that is left
-    return _with_additive(plan, data, additive, other)
+    if additive is None:
+        return _plan_of(trials, data, folds, wishes, stopping, clock)
+    other = additive.held_margin(folds)  # first, because the plan shares out the time that is left
+    return _with_additive(_plan_of(trials, data, folds, wishes, stopping, clock), additive, other)
 
 
 def _plan_of(
@@ -212,14 +213,11 @@ def _plan_of(
     return Plan(members, wishes, lead.curves, held, margin, scores[-1] if scores else None)
 
 
-def _with_additive(
-    plan: Plan, data: Dataset, additive: Additive | None, other: F64x2 | None
-) -> Plan:
-    params = plan.members[0].params
-    if additive is None or other is None or plan.held is None or plan.held_margin is None:
-        return plan
-    margin = plan.held_margin
-    share = best_share(margin, other, _SHARES_OF_ADDITIVE, data.targets.take(plan.held), params)
+def _with_additive(plan: Plan, additive: Additive, other: F64x2) -> Plan:
+    """`other` is the additive member's margin on the held-out rows."""
+    assert plan.held is not None and plan.held_margin is not None
+    margin, held = plan.held_margin, additive.data.targets.take(plan.held)
+    share = best_share(margin, other, _SHARES_OF_ADDITIVE, held, plan.members[0].params)
     if not share:
         return plan
     weight = round(share * _TRUST_IN_ADDITIVE, 2)

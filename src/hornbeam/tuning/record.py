@@ -10,7 +10,7 @@ from hornbeam.model import Model
 from hornbeam.tuning.building import Member
 from hornbeam.tuning.styles import CHOOSABLE
 
-_CHOSEN, _GIVEN = "hornbeam_settings", "hornbeam_given"
+_CHOSEN, _GIVEN, _ADDITIVE = "hornbeam_settings", "hornbeam_given", "hornbeam_additive"
 _ALWAYS_SHOWN = ("learning_rate", "max_depth")
 
 
@@ -25,8 +25,7 @@ def with_members(model: Model, members: Sequence[Member], additive_weight: float
         }
         for member in members
     ]
-    if additive_weight:
-        stored.append({"name": "additive", "weight": additive_weight, "params": {}})
+    model = with_record(model, _ADDITIVE, {"weight": additive_weight})
     return with_record(model, _CHOSEN, stored)
 
 
@@ -43,6 +42,10 @@ def with_record(model: Model, attribute: str, record: Any) -> Model:
 def chosen_settings(model: Model) -> list[dict[str, Any]]:
     """Empty for a model whose settings were not chosen."""
     return list(read_record(model, _CHOSEN, list))
+
+
+def chosen_additive_weight(model: Model) -> float:
+    return float(read_record(model, _ADDITIVE, dict).get("weight", 0))
 
 
 def chosen_names(model: Model) -> set[str]:
